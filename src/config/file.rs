@@ -1,0 +1,176 @@
+//! The config as it is written. Values check themselves as they are read, so errors have a line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use toml::Spanned;
+
+use super::pattern::{AllowPattern, DeniedGlob, RedactPattern, Root, Selector, WatchPattern};
+use super::server::{AgentSocket, HostKeyPin, Profile};
+use super::{Secret, Template};
+
+/// The top-level keys besides `state_dir` and `audit`.
+pub const OTHER_KEYS: [&str; 9] =
+    ["policies", "catalogue", "ssh_config", "redact", "approval", "defaults", "server", "template", "agent"];
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub state_dir: Option<PathBuf>,
+    pub policies: Vec<PathBuf>,
+    pub catalogue: Vec<PathBuf>,
+    pub ssh_config: Option<PathBuf>,
+    pub audit: Audit,
+    pub redact: Redact,
+    pub approval: Approval,
+    pub defaults: Option<Spanned<Server>>,
+    pub server: Vec<Spanned<Server>>,
+    pub template: Vec<Spanned<Template>>,
+    pub agent: Vec<Spanned<Agent>>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redact {
+    pub patterns: Vec<RedactPattern>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    pub client: Option<bool>,
+    pub expires: Option<Span>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    pub name: String,
+    pub token_sha256: Option<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    #[serde(default)]
+    pub servers: Vec<Selector>,
+}
+
+/// A `[[server]]`, or `[defaults]`.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub tags: Option<Vec<String>>,
+
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub username: Option<String>,
+    pub private_key: Option<PathBuf>,
+    #[serde(skip_serializing)]
+    pub passphrase: Option<Secret>,
+    #[serde(skip_serializing)]
+    pub password: Option<Secret>,
+    pub agent: Option<AgentSocket>,
+    pub known_hosts: Option<PathBuf>,
+    pub host_key: Option<HostKeyPin>,
+
+    pub profile: Option<Profile>,
+    pub cwd: Option<String>,
+    pub command_template: Option<String>,
+    pub whitelist: Option<Vec<AllowPattern>>,
+    pub ask: Option<Vec<WatchPattern>>,
+    pub blacklist: Option<Vec<WatchPattern>>,
+    pub allowed_remote_paths: Option<Vec<Root>>,
+    pub listable_remote_paths: Option<Vec<Root>>,
+    pub writable_remote_paths: Option<Vec<Root>>,
+    pub ask_remote_paths: Option<Vec<Root>>,
+    pub denied_remote_paths: Option<Vec<DeniedGlob>>,
+    pub sudo_whitelist: Option<Vec<AllowPattern>>,
+    pub sudo_users: Option<Vec<String>>,
+    pub sudo_remote_paths: Option<Vec<Root>>,
+    #[serde(skip_serializing)]
+    pub sudo_password: Option<Secret>,
+
+    pub transport: Option<Transport>,
+    pub command_timeout: Option<Span>,
+    pub connection_timeout: Option<Span>,
+    pub sftp_timeout: Option<Span>,
+    pub shell_ready_timeout: Option<Span>,
+    pub keepalive_interval: Option<Span>,
+    pub keepalive_count_max: Option<usize>,
+    pub result_bytes: Option<usize>,
+
+    // Each of these has one value that works, or none; any other would reach the host in another
+    // way than its owner asked for, so it is refused.
+    pub dialect: Option<String>,
+    pub connect: Option<String>,
+    pub backend: Option<String>,
+    pub pty: Option<bool>,
+    pub try_keyboard: Option<bool>,
+    #[serde(skip_serializing)]
+    pub proxy: Option<Secret>,
+    pub jump: Option<String>,
+
+    // These grant or tune what no tool does, so they are harmless.
+    pub allowed_local_paths: Option<Vec<PathBuf>>,
+    pub allowed_forwards: Option<Vec<String>>,
+    pub allowed_reverse_forwards: Option<Vec<String>>,
+    pub allowed_binds: Option<Vec<String>>,
+    pub allow_background: Option<bool>,
+    pub manageable_hosts: Option<Vec<String>>,
+    pub max_output_bytes: Option<u64>,
+    pub pre_connect: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Auto,
+    Exec,
+    Shell,
+}
+
+impl File {
+    pub fn inert_keys(&self) -> Vec<&'static str> {
+        let any = |is_set: fn(&Server) -> bool| {
+            self.server.iter().chain(&self.defaults).any(|server| is_set(server.get_ref()))
+        };
+        let keys = [
+            ("ssh_config", self.ssh_config.is_some()),
+            ("token_sha256", self.agent.iter().any(|agent| agent.get_ref().token_sha256.is_some())),
+            ("allowed_local_paths", any(|server| server.allowed_local_paths.is_some())),
+            ("allowed_forwards", any(|server| server.allowed_forwards.is_some())),
+            ("allowed_reverse_forwards", any(|server| server.allowed_reverse_forwards.is_some())),
+            ("allowed_binds", any(|server| server.allowed_binds.is_some())),
+            ("allow_background", any(|server| server.allow_background.is_some())),
+            ("manageable_hosts", any(|server| server.manageable_hosts.is_some())),
+            ("max_output_bytes", any(|server| server.max_output_bytes.is_some())),
+            ("pre_connect", any(|server| server.pre_connect.is_some())),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
+    }
+}
+
+/// A length of time: `"1h30m"`, or a number of seconds.
+#[derive(Clone, Copy, Serialize)]
+pub struct Span(pub Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+        let span = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Integer(seconds) => u64::try_from(seconds).ok().map(Duration::from_secs),
+            // `M` would be read as months.
+            toml::Value::String(text) if !text.contains('M') => humantime::parse_duration(&text).ok(),
+            _ => None,
+        };
+        let span = span.filter(|span| *span <= LONGEST).map(Self);
+        span.ok_or_else(|| de::Error::custom(r#"expected a time of up to a year, such as "30s" or "1h30m""#))
+    }
+}

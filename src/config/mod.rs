@@ -1,0 +1,227 @@
+//! The config file, turned once into settings that cannot be wrong.
+
+mod file;
+mod pattern;
+mod secret;
+mod server;
+mod template;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcetera::BaseStrategy;
+use serde::Deserialize;
+
+pub use pattern::{AllowPattern, DeniedGlob, Root, Selector, WatchPattern, compile_globs};
+pub use secret::Secret;
+pub use server::{AgentSocket, HostKeyPin, Login, Profile, Server};
+pub use template::Template;
+
+use crate::error::{Code, Result, SetupError};
+use crate::source::Source;
+use crate::text::{excerpt, sha256_hex, suggestion};
+
+/// The caller on stdio, unless `--as` names another.
+pub const LOCAL_AGENT: &str = "local";
+
+const APPROVAL_LIFETIME: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    pub storage: Storage,
+    pub policies: Vec<PathBuf>,
+    pub catalogue: Vec<PathBuf>,
+    pub redact: Vec<regex::bytes::Regex>,
+    pub ask_through_client: bool,
+    pub approval_lifetime: Duration,
+    pub servers: Vec<Arc<Server>>,
+    pub templates: Vec<Template>,
+    pub agents: Vec<Agent>,
+    /// Keys that were set but that nothing reads.
+    pub inert_keys: Vec<&'static str>,
+    /// A hash of what the file means, without its secrets, comments or layout.
+    pub digest: String,
+    by_name: HashMap<String, usize>,
+}
+
+/// Where the gateway keeps what it writes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Storage {
+    pub state_dir: PathBuf,
+    pub audit_dir: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub struct Agent {
+    pub name: String,
+    pub groups: Vec<String>,
+    pub servers: Vec<Selector>,
+}
+
+impl Agent {
+    pub fn may_use(&self, server: &Server) -> bool {
+        self.servers.iter().any(|selector| selector.selects(server))
+    }
+}
+
+impl Config {
+    /// The file to use when none is named. Never one in the working directory, which an agent may write.
+    pub fn default_path() -> Result<PathBuf, SetupError> {
+        Ok(user_folders()?.config_dir().join("sshgate/config.toml"))
+    }
+
+    pub fn load(path: &Path) -> Result<Self, SetupError> {
+        Self::parse(&read(path)?)
+    }
+
+    pub fn parse(source: &Source) -> Result<Self, SetupError> {
+        let path = source.path.as_path();
+        let file: file::File = source.toml()?;
+        let folder = Folder::of(path)?;
+        let digest = sha256_hex(serde_json::to_vec(&file).map_err(|error| SetupError::in_file(path, error))?);
+        if file.server.is_empty() {
+            return Err(SetupError::in_file(path, "no server is configured; add a [[server]] with a name and a host"));
+        }
+        let mut config = Self {
+            path: path.to_owned(),
+            storage: Storage::new(&folder, file.state_dir.as_deref(), file.audit.dir.as_deref())?,
+            policies: file.policies.iter().map(|path| folder.resolve(path)).collect(),
+            catalogue: file.catalogue.iter().map(|path| folder.resolve(path)).collect(),
+            redact: file.redact.patterns.iter().map(|pattern| pattern.0.clone()).collect(),
+            ask_through_client: file.approval.client.unwrap_or(true),
+            approval_lifetime: file.approval.expires.map_or(APPROVAL_LIFETIME, |expires| expires.0),
+            servers: Vec::new(),
+            templates: Vec::new(),
+            agents: Vec::new(),
+            inert_keys: file.inert_keys(),
+            digest,
+            by_name: HashMap::new(),
+        };
+        let defaults = file.defaults.map(toml::Spanned::into_inner).unwrap_or_default();
+        for written in &file.server {
+            let mistake = |problem| source.error_at(written.span().start, problem);
+            let server = Server::new(written.get_ref(), &defaults, &folder).map_err(mistake)?;
+            if config.by_name.insert(server.name.clone(), config.servers.len()).is_some() {
+                return Err(mistake(format!("two servers are named `{}`", server.name)));
+            }
+            config.servers.push(Arc::new(server));
+        }
+        for written in file.template {
+            let line = source.line_of(written.span().start);
+            let template =
+                written.into_inner().checked(line).map_err(|problem| SetupError::at_line(path, line, problem))?;
+            if config.templates.iter().any(|other| other.name == template.name) {
+                return Err(SetupError::at_line(path, line, format!("two templates are named `{}`", template.name)));
+            }
+            config.templates.push(template);
+        }
+        for written in file.agent {
+            let start = written.span().start;
+            let file::Agent { name, groups, servers, .. } = written.into_inner();
+            if config.agents.iter().any(|other| other.name == name) {
+                return Err(source.error_at(start, format!("two agents are named `{name}`")));
+            }
+            config.agents.push(Agent { name, groups, servers });
+        }
+        if !config.agents.iter().any(|agent| agent.name == LOCAL_AGENT) {
+            config.agents.push(Agent {
+                name: LOCAL_AGENT.to_owned(),
+                groups: Vec::new(),
+                servers: vec![Selector::All],
+            });
+        }
+        Ok(config)
+    }
+
+    pub fn agent(&self, name: &str) -> Result<&Agent> {
+        self.agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
+            let likely = suggestion(name, self.agents.iter().map(|agent| agent.name.as_str()));
+            Code::PolicyDenied.error(format!("the config has no agent `{}`{likely}", excerpt(name)))
+        })
+    }
+
+    pub fn servers_of<'a>(&'a self, agent: &'a Agent) -> impl Iterator<Item = &'a Arc<Server>> {
+        self.servers.iter().filter(|server| agent.may_use(server))
+    }
+
+    /// The named server, or the agent's first. Whether the agent may use it is the policy's question.
+    pub fn server<'a>(&'a self, name: Option<&str>, agent: &'a Agent) -> Result<&'a Arc<Server>> {
+        let Some(name) = name else {
+            return self
+                .servers_of(agent)
+                .chain(&self.servers)
+                .next()
+                .ok_or_else(|| Code::NotFound.error("there is no server"));
+        };
+        self.by_name.get(name).map(|&index| &self.servers[index]).ok_or_else(|| {
+            let likely = suggestion(name, self.servers_of(agent).map(|server| server.name.as_str()));
+            Code::NotFound
+                .error(format!("there is no server `{}`{likely}", excerpt(name)))
+                .hint("list-servers names them all.")
+        })
+    }
+}
+
+impl Storage {
+    /// Reads these two settings alone, so that `lock` and `audit` work while the rest is broken.
+    pub fn load(path: &Path) -> Result<Self, SetupError> {
+        #[derive(Deserialize)]
+        struct Places {
+            state_dir: Option<PathBuf>,
+            #[serde(default)]
+            audit: file::Audit,
+            #[serde(flatten)]
+            others: toml::Table,
+        }
+        let places: Places = read(path)?.toml()?;
+        // A misspelt key would send a lock to a folder that no gateway reads.
+        if let Some(key) = places.others.keys().find(|key| !file::OTHER_KEYS.contains(&key.as_str())) {
+            return Err(SetupError::in_file(
+                path,
+                format!("unknown key `{key}`{}", suggestion(key, ["state_dir", "audit"])),
+            ));
+        }
+        Self::new(&Folder::of(path)?, places.state_dir.as_deref(), places.audit.dir.as_deref())
+    }
+
+    fn new(folder: &Folder, state_dir: Option<&Path>, audit_dir: Option<&Path>) -> Result<Self, SetupError> {
+        let state_dir = match state_dir {
+            Some(path) => folder.resolve(path),
+            None => user_folders().map(|user| user.state_dir().unwrap_or_else(|| user.data_dir()))?.join("sshgate"),
+        };
+        let audit_dir = audit_dir.map_or_else(|| state_dir.join("audit"), |path| folder.resolve(path));
+        Ok(Self { state_dir, audit_dir })
+    }
+}
+
+fn read(path: &Path) -> Result<Source, SetupError> {
+    if !path.exists() {
+        return Err(SetupError::in_file(path, "there is no config here; write one, or name another with --config"));
+    }
+    Source::read(path)
+}
+
+fn user_folders() -> Result<impl BaseStrategy, SetupError> {
+    etcetera::choose_base_strategy().map_err(|_| SetupError("the home folder is not known; set HOME".to_owned()))
+}
+
+/// The config's own folder, where its relative paths start.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn of(config: &Path) -> Result<Self, SetupError> {
+        let mut folder = std::path::absolute(config).map_err(|error| SetupError::in_file(config, error))?;
+        folder.pop();
+        Ok(Self(folder))
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.0.join(path),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The regexes, globs and roots of a config, each compiled for the way that it is used.
+
+use std::sync::Arc;
+
+use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
+use regex_automata::{Anchored, Input, MatchKind, meta};
+use serde::{Deserialize, Serialize};
+
+use super::Server;
+use crate::path;
+
+/// Says what is wrong without the caret drawing, which would not line up in our message.
+pub(super) fn check_regex(text: &str) -> Result<(), String> {
+    let problem = match regex_syntax::Parser::new().parse(text) {
+        Ok(_) => return Ok(()),
+        Err(regex_syntax::Error::Parse(error)) => error.kind().to_string(),
+        Err(regex_syntax::Error::Translate(error)) => error.kind().to_string(),
+        Err(other) => other.to_string(),
+    };
+    Err(format!("bad regex '{text}': {problem}"))
+}
+
+/// An entry of `whitelist` or `sudo_whitelist`.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct AllowPattern {
+    pub text: String,
+    #[serde(skip)]
+    longest: Arc<meta::Regex>,
+}
+
+impl TryFrom<String> for AllowPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        check_regex(&text)?;
+        // The longest match counts, so that `ls|lsblk` covers `lsblk`.
+        let longest = meta::Regex::builder().configure(meta::Config::new().match_kind(MatchKind::All)).build(&text);
+        Ok(Self { longest: Arc::new(longest.map_err(|error| format!("bad regex '{text}': {error}"))?), text })
+    }
+}
+
+impl AllowPattern {
+    /// Whether it matches from the start of `command`, through the whole of the program's name.
+    pub fn allows(&self, command: &str, name_length: usize) -> bool {
+        let found = self.longest.search_half(&Input::new(command).anchored(Anchored::Yes));
+        found.is_some_and(|end| end.offset() >= name_length)
+    }
+}
+
+/// An entry of `blacklist` or `ask`. A line break hides nothing from it.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct WatchPattern {
+    pub text: String,
+    #[serde(skip)]
+    regex: Arc<regex::Regex>,
+}
+
+impl TryFrom<String> for WatchPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        check_regex(&text)?;
+        let regex = regex::RegexBuilder::new(&text).dot_matches_new_line(true).multi_line(true).build();
+        Ok(Self { regex: Arc::new(regex.map_err(|error| format!("bad regex '{text}': {error}"))?), text })
+    }
+}
+
+impl WatchPattern {
+    pub fn is_match(&self, text: &str) -> bool {
+        self.regex.is_match(text)
+    }
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct RedactPattern(pub regex::bytes::Regex);
+
+impl TryFrom<String> for RedactPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        check_regex(&text)?;
+        regex::bytes::Regex::new(&text).map(Self).map_err(|error| format!("bad regex '{text}': {error}"))
+    }
+}
+
+impl From<RedactPattern> for String {
+    fn from(pattern: RedactPattern) -> Self {
+        pattern.0.as_str().to_owned()
+    }
+}
+
+/// A clean absolute path on a host, standing for itself and all below it.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct Root(pub String);
+
+impl TryFrom<String> for Root {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if !text.starts_with('/') {
+            return Err(format!("`{text}` is not an absolute path"));
+        }
+        if text.contains('*') {
+            return Err(format!("`{text}` is a glob, but a root is a plain path that covers all below it"));
+        }
+        Ok(Self(path::clean(&text)))
+    }
+}
+
+/// An entry of `denied_remote_paths`. It matches a path if it matches the path or an ancestor.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct DeniedGlob {
+    pub text: String,
+    #[serde(skip)]
+    globs: Arc<GlobSet>,
+}
+
+impl TryFrom<String> for DeniedGlob {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.starts_with('~') {
+            return Err(format!("`{text}`: the host's home is not known here; write its path, or start with `**/`"));
+        }
+        let names = path::names(&text).collect::<Vec<_>>().join("/");
+        let anchored = format!("{}/{names}", if text.starts_with('/') { "" } else { "**" });
+        let below = format!("{}/**", anchored.trim_end_matches('/'));
+        let globs = compile_globs([anchored, below]).map_err(|error| format!("bad glob '{text}': {}", error.kind()))?;
+        Ok(Self { text, globs: Arc::new(globs) })
+    }
+}
+
+impl DeniedGlob {
+    pub fn is_match(&self, path: &str) -> bool {
+        self.globs.is_match(path)
+    }
+}
+
+/// Globs over host paths, where `*` stays within one name.
+pub fn compile_globs<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<GlobSet, globset::Error> {
+    let compile =
+        |pattern: S| GlobBuilder::new(pattern.as_ref()).literal_separator(true).backslash_escape(true).build();
+    GlobSet::new(patterns.into_iter().map(compile).collect::<Result<Vec<_>, _>>()?)
+}
+
+/// Picks servers: a name, a glob over names, or `tag:NAME`.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Selector {
+    All,
+    Tag(String),
+    Name(GlobMatcher),
+}
+
+impl TryFrom<String> for Selector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.strip_prefix("tag:") {
+            Some(tag) => Ok(Self::Tag(tag.to_owned())),
+            None if text == "*" => Ok(Self::All),
+            None => match Glob::new(&text) {
+                Ok(glob) => Ok(Self::Name(glob.compile_matcher())),
+                Err(error) => Err(format!("bad glob '{text}': {}", error.kind())),
+            },
+        }
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        match selector {
+            Selector::All => "*".to_owned(),
+            Selector::Tag(tag) => format!("tag:{tag}"),
+            Selector::Name(glob) => glob.glob().to_string(),
+        }
+    }
+}
+
+impl Selector {
+    pub fn selects(&self, server: &Server) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tag(tag) => server.tags.contains(tag),
+            Self::Name(glob) => glob.is_match(&server.name),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whitelist_entry_starts_at_the_start_and_covers_the_name() {
+        let allows = |pattern: &str, command: &str| {
+            AllowPattern::try_from(pattern.to_owned())
+                .unwrap()
+                .allows(command, command.find(' ').unwrap_or(command.len()))
+        };
+        assert!(allows("^ls", "ls -l") && allows("ls|lsblk", "lsblk") && allows("^/opt/.*?", "/opt/x"));
+        assert!(!allows("^ls", "lsblk") && !allows("ls", "rm ls") && !allows("", "rm") && !allows("^ls$|rm", "xrm"));
+    }
+
+    #[test]
+    fn a_denied_glob_covers_what_lies_below_its_matches() {
+        let denies = |glob: &str, path| DeniedGlob::try_from(glob.to_owned()).unwrap().is_match(path);
+        assert!(
+            denies("*.db", "/a/b.db")
+                && denies("**/*.db", "/b.db/x")
+                && denies("/srv/x/", "/srv/x/y")
+                && denies("/", "/a")
+        );
+        assert!(!denies("/srv/*.db", "/srv/a/b.db") && !denies("/srv/x", "/srv/xy"));
+    }
+}

@@ -1,0 +1,77 @@
+//! A password or passphrase, and where it is kept. Nothing is fetched until it is needed, so the
+//! policy commands run without any secret.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use crate::source::Source;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = r#"a secret is a string, {{ env = "NAME" }}, {{ file = "PATH" }} or {{ command = ["prog", "arg"] }}"#
+)]
+pub enum Secret {
+    Literal(SecretString),
+    Env { env: String },
+    File { file: PathBuf },
+    Command { command: Vec<String> },
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Literal(a), Self::Literal(b)) => a.expose_secret() == b.expose_secret(),
+            (Self::Env { env: a }, Self::Env { env: b }) => a == b,
+            (Self::File { file: a }, Self::File { file: b }) => a == b,
+            (Self::Command { command: a }, Self::Command { command: b }) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Secret {
+    pub(super) fn anchored(self, folder: &super::Folder) -> Self {
+        match self {
+            Self::File { file } => Self::File { file: folder.resolve(&file) },
+            Self::Command { mut command } => {
+                if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
+                    *program = folder.resolve(program.as_ref()).to_string_lossy().into_owned();
+                }
+                Self::Command { command }
+            }
+            other => other,
+        }
+    }
+
+    /// The value, if getting it runs no program.
+    pub fn at_hand(&self) -> Result<SecretString, String> {
+        match self {
+            Self::Literal(secret) => Ok(secret.clone()),
+            Self::Env { env } => std::env::var(env).map(SecretString::from).map_err(|_| format!("${env} is not set")),
+            Self::File { file } => Source::read(file).map(|source| first_line(&source.text)).map_err(|error| error.0),
+            Self::Command { .. } => Err("its command is empty".to_owned()),
+        }
+    }
+
+    pub async fn fetch(&self) -> Result<SecretString, String> {
+        let Self::Command { command } = self else { return self.at_hand() };
+        let Some((program, args)) = command.split_first() else { return self.at_hand() };
+        // Our own stdin carries the protocol.
+        let output =
+            tokio::process::Command::new(program).args(args).stdin(Stdio::null()).kill_on_drop(true).output().await;
+        match output {
+            Ok(output) if output.status.success() => Ok(first_line(&String::from_utf8_lossy(&output.stdout))),
+            Ok(output) => Err(format!("`{program}` failed: {}", output.status)),
+            Err(error) => Err(format!("`{program}` could not be run: {error}")),
+        }
+    }
+}
+
+fn first_line(text: &str) -> SecretString {
+    text.lines().next().unwrap_or_default().into()
+}

@@ -1,0 +1,212 @@
+//! What only the host knows: its links, its login home, and what a glob or a tree holds.
+//!
+//! A planner assumes that a path it has no facts on is no link. The executor checks that before it
+//! acts, and hands back what it found instead.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use crate::path;
+
+/// Linux gives up at the same count.
+const MAX_LINKS: usize = 40;
+
+/// The most entries that one glob or tree may hold.
+pub const MAX_ENTRIES: usize = 250_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub home: Option<String>,
+    /// Each link's own path, with no link in its folders, and the text that it holds.
+    pub links: BTreeMap<String, String>,
+    /// Paths that could not be examined, so they may or may not be links.
+    pub hidden: BTreeSet<String>,
+    /// Paths that only sudo could examine, so an unprivileged guard cannot check them again.
+    pub privileged: BTreeSet<String>,
+    /// Paths that the host was asked about during this call.
+    pub examined: HashSet<String>,
+    pub listings: BTreeMap<Question, Listing>,
+}
+
+/// Something that has to be known before a plan is complete.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Question {
+    Home,
+    /// An absolute pattern whose literal characters are escaped with backslashes.
+    Glob(String),
+    /// A path and everything below it, to `depth` levels if set. No link is followed.
+    Tree {
+        root: String,
+        depth: Option<u32>,
+        sudo: Option<String>,
+    },
+    /// What a `find` that only selects would print in `cwd`.
+    Find {
+        cwd: String,
+        words: Vec<String>,
+        roots: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Listing {
+    pub entries: Vec<Entry>,
+    /// Some folder could not be read.
+    pub partial: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Entry {
+    pub path: String,
+    pub kind: Kind,
+    pub size: u64,
+    /// The permission bits.
+    pub mode: u32,
+    pub modified: i64,
+    pub owner: Option<std::sync::Arc<str>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    File,
+    Folder,
+    Link,
+    /// A device, socket or FIFO.
+    Special,
+}
+
+/// The host's answer about one path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Node {
+    /// Anything but a link, or nothing at all.
+    Plain,
+    Link(String),
+    Hidden,
+}
+
+/// A path that a plan relies on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub path: String,
+    /// Whether a link in the last place is followed.
+    pub follow: bool,
+    pub sudo: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Resolved {
+    pub path: String,
+    /// The links that were followed, in order.
+    pub links: Vec<String>,
+    pub problem: Option<String>,
+}
+
+impl Facts {
+    pub fn resolve(&self, path: &str, follow: bool) -> Resolved {
+        self.walk(path, follow, |_| {})
+    }
+
+    /// Every path whose being a link or not decides where `routes` lead.
+    pub fn steps<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> BTreeSet<String> {
+        let mut steps = BTreeSet::new();
+        for route in routes {
+            self.walk(&route.path, route.follow, |step| {
+                if !steps.contains(step) {
+                    steps.insert(step.to_owned());
+                }
+            });
+        }
+        steps
+    }
+
+    /// The steps of `routes` that rest on an assumption.
+    pub fn unexamined<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> Vec<String> {
+        self.steps(routes).into_iter().filter(|step| !self.examined.contains(step)).collect()
+    }
+
+    pub fn node(&self, path: &str) -> Node {
+        match self.links.get(path) {
+            Some(target) => Node::Link(target.clone()),
+            None if self.hidden.contains(path) => Node::Hidden,
+            None => Node::Plain,
+        }
+    }
+
+    pub fn learn(&mut self, path: String, node: Node) {
+        self.links.remove(&path);
+        self.hidden.remove(&path);
+        match node {
+            Node::Plain => {}
+            Node::Link(target) => drop(self.links.insert(path.clone(), target)),
+            Node::Hidden => drop(self.hidden.insert(path.clone())),
+        }
+        self.examined.insert(path);
+    }
+
+    /// Resolves an absolute path as the kernel would, one name at a time.
+    fn walk(&self, path: &str, follow: bool, mut visit: impl FnMut(&str)) -> Resolved {
+        // `link/` and `link/.` name the target, even for calls that leave a link alone.
+        let follow = follow || path.ends_with('/') || path.ends_with("/.");
+        let mut pending: Vec<&str> = path::names(path).rev().collect();
+        let mut at = Resolved::default();
+        while let Some(name) = pending.pop() {
+            let parent = at.path.len();
+            if name == ".." {
+                at.path.truncate(at.path.rfind('/').unwrap_or(0));
+                continue;
+            }
+            at.path.push('/');
+            at.path.push_str(name);
+            // `/proc/self` differs for each process, but always leads to a sibling of itself.
+            if (pending.is_empty() && !follow) || at.path == "/proc/self" || at.problem.is_some() {
+                continue;
+            }
+            visit(&at.path);
+            if self.hidden.contains(&at.path) {
+                at.problem = Some(format!("the login cannot examine {}", at.path));
+            } else if at.links.len() == MAX_LINKS {
+                at.problem = Some("its links form a loop".to_owned());
+            } else if let Some(target) = self.links.get(&at.path) {
+                at.links.push(at.path.clone());
+                at.path.truncate(if target.starts_with('/') { 0 } else { parent });
+                pending.extend(path::names(target).rev());
+            }
+        }
+        if at.path.is_empty() {
+            at.path.push('/');
+        }
+        at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_links(links: &[(&str, &str)]) -> Facts {
+        let links = links.iter().map(|(link, target)| (link.to_string(), target.to_string()));
+        Facts { links: links.collect(), ..Facts::default() }
+    }
+
+    #[test]
+    fn dot_dot_applies_after_the_link_before_it() {
+        let facts = with_links(&[("/srv/out", "../etc/ssh")]);
+        assert_eq!(facts.resolve("/srv/out/../passwd", true).path, "/etc/passwd");
+    }
+
+    #[test]
+    fn a_trailing_slash_follows_a_link_that_would_be_left_alone() {
+        let facts = with_links(&[("/srv/out", "/etc")]);
+        assert_eq!(facts.resolve("/srv/out", false).path, "/srv/out");
+        assert_eq!(facts.resolve("/srv/out/", false).path, "/etc");
+    }
+
+    #[test]
+    fn a_loop_is_a_problem() {
+        let facts = with_links(&[("/a", "b"), ("/b", "a")]);
+        assert!(facts.resolve("/a", true).problem.is_some());
+    }
+}

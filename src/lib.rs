@@ -1,0 +1,23 @@
+//! sshgate lets an AI agent work on production hosts over SSH without being trusted.
+//!
+//! Each module imports only from those below it here. `docs/architecture.md` follows a call through them.
+
+pub mod cli;
+
+pub mod review;
+
+pub mod plan;
+
+pub mod policy;
+
+pub mod config;
+pub mod shell;
+
+pub mod effect;
+pub mod error;
+pub mod facts;
+pub mod path;
+pub mod platform;
+pub mod redact;
+pub mod source;
+pub mod text;

@@ -1,0 +1,185 @@
+//! `find ROOT -exec READER` and `find ROOT | xargs READER`: the one case where file names that
+//! arrive as data can be judged. The host lists the matches first, and the reader gets them as
+//! literal words.
+
+use super::{Arg, Planner, Scope, only_reads, texts};
+use crate::effect::Class;
+use crate::error::Result;
+use crate::facts::Question;
+use crate::shell::catalogue::{Reading, Role};
+use crate::shell::render::{Body, Program, Stage, Step};
+use crate::shell::syntax::{self, Redirect};
+use crate::shell::{self, program_name};
+
+/// How the matches are handed to the reader.
+struct Reader<'r> {
+    words: &'r [Arg],
+    /// The word that stands for the matches; without one they go last.
+    placeholder: Option<&'r str>,
+    batch: usize,
+}
+
+impl Planner<'_, '_> {
+    /// The effects of `find` itself have been added already.
+    pub(super) fn find_with_exec(&mut self, args: &[Arg], reading: &Reading, scope: &Scope) -> Result<Body> {
+        let words = &args[1..];
+        let mut body = Body::Group(Vec::new());
+        for exec in &reading.execs {
+            let (terminator, command) =
+                words[exec.clone()].split_last().map_or(("", &[][..]), |(last, rest)| (&last.text, rest));
+            let reader = Reader {
+                words: command,
+                placeholder: Some("{}"),
+                batch: if terminator == "+" { usize::MAX } else { 1 },
+            };
+            let is_last_action = exec.end == words.len() && reading.execs.len() == 1 && matches!(terminator, "+" | ";");
+            let tests = texts(&words[..exec.start.saturating_sub(1)]);
+            let selection = (is_last_action && !scope.is_wrapped && only_selects(&tests, reading))
+                .then(|| [&tests[..], &["-print0"]].concat());
+            body = self.read_matches(selection, reading, &reader, scope)?;
+        }
+        Ok(body)
+    }
+
+    /// Plans the first two stages as one, if they are `find … | xargs …` in a form that is understood.
+    pub(super) fn find_into_xargs(&mut self, stages: &[syntax::Stage], scope: &Scope) -> Result<Option<Body>> {
+        let is_run_of = |stage: &syntax::Stage, program| {
+            stage.assignments.is_empty()
+                && stage.opaque.is_none()
+                && stage.words.first().is_some_and(|word| program_name(word) == program)
+        };
+        let hides_errors = |redirect: &Redirect| matches!(redirect, Redirect::Write { operator, word } if operator == "2>" && word == "/dev/null");
+        let [find, xargs, ..] = stages else { return Ok(None) };
+        if !is_run_of(find, "find")
+            || !is_run_of(xargs, "xargs")
+            || !find.redirects.iter().all(hides_errors)
+            || scope.elevate
+        {
+            return Ok(None);
+        }
+        let Some(entry) = self.draft.policy.catalogue.get("find") else { return Ok(None) };
+        let (find, xargs) = (self.expand(&find.words, scope)?, self.expand(&xargs.words, scope)?);
+        self.program(&find, scope)?;
+        let first_reader = self.draft.effects.len();
+        let Some(reader) = xargs_reader(&xargs[1..]) else { return self.program(&xargs, scope).map(Some) };
+
+        let words = texts(&find[1..]);
+        let reading = entry.read(&words);
+        let start = reading
+            .uses
+            .iter()
+            .filter(|used| used.is_operand)
+            .filter_map(|used| used.index)
+            .max()
+            .map_or(0, |last| last + 1);
+        let (tests, selection) = match words.split_last() {
+            Some((&("-print" | "-print0"), tests)) => (tests, [tests, &["-print0"]].concat()),
+            _ if start == words.len() => (&words[..], [&words[..], &["-print0"]].concat()),
+            _ => (&words[..], [&words[..start], &["("], &words[start..], &[")", "-print0"]].concat()),
+        };
+        let selection = Some(selection).filter(|_| reading.execs.is_empty() && only_selects(tests, &reading));
+        let body = self.read_matches(selection, &reading, &reader, &Scope { is_fed: false, ..scope.clone() })?;
+        self.add_spelling(first_reader, shell::join(texts(&xargs)));
+        Ok(Some(body))
+    }
+
+    /// `selection` is the arguments of a `find` that prints the matches, if there is one.
+    fn read_matches(
+        &mut self,
+        selection: Option<Vec<&str>>,
+        find: &Reading,
+        reader: &Reader,
+        scope: &Scope,
+    ) -> Result<Body> {
+        let roots: Vec<String> =
+            find.uses.iter().filter(|used| used.is_operand).map(|used| used.value.to_owned()).collect();
+        let is_embedded =
+            |word: &Arg| reader.placeholder.is_some_and(|mark| word.text != mark && word.text.contains(mark));
+        if selection.is_none() || scope.sudo.is_some() || self.has_changed || reader.words.iter().any(is_embedded) {
+            self.obscure(
+                "`find` hands on file names in a form that cannot be judged; only plain tests and one reader can",
+            );
+        }
+        let mut listing = None;
+        if let Some(selection) = selection.filter(|_| self.opaque.is_none()) {
+            let is_absolute = roots.iter().all(|root| root.starts_with('/'));
+            let cwd = if is_absolute && scope.cwd.is_none() { "/".to_owned() } else { self.absolute(".", scope) };
+            listing = self.draft.ask(Question::Find {
+                cwd,
+                words: selection.into_iter().map(str::to_owned).collect(),
+                roots: roots.clone(),
+            });
+        }
+        // Until the host has answered, and where nothing matches, the roots stand in for the matches.
+        let matches: Vec<Arg> =
+            listing.iter().flat_map(|listing| &listing.entries).map(|entry| Arg::path(&entry.path)).collect();
+        let stand_ins: Vec<Arg> = roots.into_iter().map(Arg::path).collect();
+        let first = self.draft.effects.len();
+        let mut steps: Vec<Step> = Vec::new();
+        for batch in if matches.is_empty() { &stand_ins } else { &matches }.chunks(reader.batch) {
+            let args = reader.with(batch);
+            self.count(&args)?;
+            steps.push(self.program(&args, &scope.deeper()?)?.into());
+        }
+        let effects = &self.draft.effects[first..];
+        if !only_reads(effects) || effects.iter().any(|effect| effect.sudo().is_some()) {
+            self.obscure("`find` hands its matches to a program that is not known to only read");
+        }
+        if matches.is_empty() {
+            steps.clear();
+        }
+        if listing.is_some_and(|listing| listing.partial) {
+            steps.insert(0, warning("find: some paths are missing or could not be read"));
+        }
+        Ok(Body::Group(steps))
+    }
+}
+
+impl Reader<'_> {
+    fn with(&self, matches: &[Arg]) -> Vec<Arg> {
+        match self.placeholder {
+            Some(mark) => self
+                .words
+                .iter()
+                .flat_map(|word| if word.text == mark { matches } else { std::slice::from_ref(word) })
+                .cloned()
+                .collect(),
+            None => [self.words, matches].concat(),
+        }
+    }
+}
+
+fn only_selects(tests: &[&str], reading: &Reading) -> bool {
+    let prints = |word: &&str| {
+        ["-print", "-fprint", "-ls", "-fls", "-help", "-version", "--"].iter().any(|action| word.starts_with(action))
+    };
+    let only_lists = reading.uses.iter().all(|used| matches!(used.role, Role::Text | Role::List));
+    reading.class == Class::Known && only_lists && !tests.iter().any(prints)
+}
+
+fn xargs_reader(mut words: &[Arg]) -> Option<Reader<'_>> {
+    let (mut placeholder, mut batch) = (None, usize::MAX);
+    while let Some((option, rest)) = words.split_first().filter(|(option, _)| option.text.starts_with('-')) {
+        words = rest;
+        if matches!(option.text.as_str(), "-0" | "-r" | "-0r" | "-r0" | "--null" | "--no-run-if-empty") {
+            continue;
+        }
+        let (flag, mut value) = option.text.split_at_checked(2)?;
+        if value.is_empty() {
+            (value, words) = words.split_first().map(|(next, rest)| (next.text.as_str(), rest))?;
+        }
+        match flag {
+            "-n" | "-L" => batch = value.parse().ok().filter(|count| *count > 0)?,
+            "-I" if !value.is_empty() => (placeholder, batch) = (Some(value), 1),
+            "-P" => {}
+            "-d" if matches!(value, "\n" | "\\n") => {}
+            _ => return None,
+        }
+    }
+    (!words.is_empty()).then_some(Reader { words, placeholder, batch })
+}
+
+fn warning(text: &str) -> Step {
+    let body = Body::Program(Program { words: vec!["echo".to_owned(), text.to_owned()], sudo: None, is_builtin: true });
+    Step { joint: ";", negated: false, stages: vec![Stage { redirects: vec!["1>&2".to_owned()], ..body.into() }] }
+}

@@ -1,0 +1,279 @@
+//! One simple command: peels off sudo and wrappers, and asks the catalogue about what is left.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{Arg, Planner, ROOT, Scope, texts};
+use crate::effect::{Class, Effect, Run};
+use crate::error::{Code, Error, Result};
+use crate::path;
+use crate::shell::catalogue::{Reading, Role};
+use crate::shell::render::{self, Body, Form, Program};
+use crate::shell::{self, program_name, syntax};
+use crate::text::excerpt;
+
+/// A value with a `.` first or a `:` could name a file for the C library to read.
+static HARMLESS_ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\A(?:(?:LANG|LANGUAGE|LC_[A-Z]+)=(?:\w[\w.@-]*)?|TZ=(?:\w[\w+-]*(?:/\w[\w+-]*)*)?)\z")
+        .expect("valid")
+});
+
+/// The options after which an interpreter takes program text.
+static CODE_OPTION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\A(?:-[A-Za-z]*[ceEprm]|--(?:command|eval|execute|print)\b|eval\z)").expect("valid")
+});
+
+impl Planner<'_, '_> {
+    pub(super) fn simple_command(&mut self, stage: &syntax::Stage, scope: &Scope) -> Result<Body> {
+        let mut assignments = Vec::new();
+        for typed in &stage.assignments {
+            let assignment = self.single_word(typed, scope)?.text;
+            self.check_assignment(&assignment);
+            assignments.push(assignment);
+        }
+        let mut args = self.expand(&stage.words, scope)?;
+        if args.is_empty() {
+            if !assignments.is_empty() {
+                self.obscure("it sets a shell variable");
+            }
+            args.push(Arg::literal("true"));
+        }
+        if scope.elevate && program_name(&args[0].text) != "sudo" {
+            args.insert(0, Arg::literal("sudo"));
+        }
+        let scope = Scope { elevate: false, is_wrapped: scope.is_wrapped || !assignments.is_empty(), ..scope.clone() };
+        let body = self.program(&args, &scope)?;
+        Ok(if assignments.is_empty() {
+            body
+        } else {
+            behind(["env".to_owned()].into_iter().chain(assignments).collect(), body)
+        })
+    }
+
+    fn check_assignment(&mut self, assignment: &str) {
+        if !HARMLESS_ASSIGNMENT.is_match(assignment) {
+            self.obscure(format!("`{}` sets more than a locale or time zone", excerpt(assignment)));
+        }
+    }
+
+    pub(super) fn program(&mut self, args: &[Arg], scope: &Scope) -> Result<Body> {
+        let Some((first, rest)) = args.split_first() else { return Ok(Body::Group(Vec::new())) };
+        if first.has_parameter {
+            return Err(misplaced_parameter("the program's place"));
+        }
+        let name = program_name(&first.text);
+        if name.is_empty()
+            || name.starts_with('-')
+            || name.contains('=')
+            || path::names(name).any(|part| part == "..")
+            || first.is_path
+        {
+            self.obscure(format!("`{}` is not a plain program name", excerpt(name)));
+        }
+        if name == "sudo" {
+            return self.sudo(args, scope);
+        }
+        let catalogue = &self.draft.policy.catalogue;
+        let (entry, words) = (catalogue.get(name), texts(rest));
+        let mut reading = entry.map_or_else(|| Reading::of_unknown_program(&words), |entry| entry.read(&words));
+        self.check_program_text(&mut reading, rest)?;
+        let script = reading.uses.iter().find(|used| used.role == Role::Script).copied();
+        if script.is_none() && catalogue.is_interpreter(name) {
+            check_interpreter_parameters(rest)?;
+            if scope.is_fed {
+                reading.raise(Class::Opaque, || "would run its input as code".to_owned());
+            }
+        }
+        let why = reading.why.as_ref().map(|why| format!("`{}` {why}", excerpt(&label(name, &reading, &words))));
+        if let Some(why) = why.as_ref().filter(|_| reading.class == Class::Opaque) {
+            self.obscure(why);
+        }
+
+        let command = shell::join([name].into_iter().chain(words.iter().copied()));
+        let run = self.draft.effects.len();
+        let is_mere_wrapper = reading.class == Class::Known && (reading.wrapped.is_some() || script.is_some());
+        if !is_mere_wrapper {
+            self.draft.effects.push(Effect::Run(Box::new(Run {
+                command: command.clone(),
+                program: name.to_owned(),
+                args: words.iter().map(|word| (*word).to_owned()).collect(),
+                class: reading.class,
+                why,
+                sudo: scope.sudo.as_deref().map(str::to_owned),
+                spellings: self.spellings(name, &command, &words, scope),
+                ..Run::default()
+            })));
+        }
+        let repositories = self.files(name, &reading, rest, scope, &command);
+        if let Some(Effect::Run(run)) = self.draft.effects.get_mut(run).filter(|_| !is_mere_wrapper) {
+            run.repositories = repositories;
+        }
+
+        let mut own: Vec<String> = args.iter().map(|arg| arg.text.clone()).collect();
+        if let Some(wrapped) = reading.wrapped.clone() {
+            own.truncate(wrapped.start + 1);
+            let first_inner = self.draft.effects.len();
+            let inner = self.program(&rest[wrapped], &Scope { is_wrapped: true, ..scope.deeper()? })?;
+            self.add_spelling(first_inner, command);
+            return Ok(behind(own, inner));
+        }
+        if let Some((script, index)) =
+            script.and_then(|script| Some((script.value, script.index?))).filter(|script| !rest[script.1].is_dynamic)
+        {
+            let inner =
+                Scope { is_scripted: scope.is_scripted || scope.is_wrapped, is_wrapped: false, ..scope.deeper()? };
+            let first_inner = self.draft.effects.len();
+            let steps = match syntax::parse(script, inner.depth) {
+                Ok(line) if line.is_empty() => vec![self.program(&[Arg::literal("true")], &inner)?.into()],
+                Ok(line) => self.line(&line, &inner)?,
+                Err(error) if error.code == Code::CommandValidationFailed && reading.class == Class::Opaque => {
+                    Vec::new()
+                }
+                Err(error) => return Err(error),
+            };
+            self.add_spelling(first_inner, command);
+            if !scope.is_wrapped {
+                return Ok(Body::Group(steps));
+            }
+            own[index + 1] = render::render(&steps, Form::Sent { sudo_password: false });
+        }
+        if !reading.execs.is_empty() {
+            return self.find_with_exec(args, &reading, scope);
+        }
+        let is_builtin = entry.is_some_and(|entry| entry.is_builtin()) && name == first.text;
+        Ok(Body::Program(Program { words: own, sudo: None, is_builtin }))
+    }
+
+    fn check_program_text(&mut self, reading: &mut Reading, args: &[Arg]) -> Result<()> {
+        for used in reading.uses.clone() {
+            if matches!(used.role, Role::Program(_) | Role::Script)
+                && used.index.is_some_and(|index| args[index].has_parameter)
+            {
+                return Err(misplaced_parameter("script text"));
+            }
+            match used.role {
+                Role::Assignment => self.check_assignment(used.value),
+                Role::Program(language) => {
+                    if let Err(what) = language.only_prints(used.value) {
+                        reading.raise(Class::Opaque, || format!("is given a program that {what}"));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The stage under its program's base name, and without the options before its subcommands.
+    fn spellings(&self, name: &str, command: &str, words: &[&str], scope: &Scope) -> Vec<String> {
+        let base = path::base_name(name);
+        let mut spellings = Vec::new();
+        if base != name {
+            spellings.push(shell::join([base].iter().chain(words)));
+        }
+        if let Some(entry) = self.draft.policy.catalogue.get(base).filter(|entry| entry.has_subcommands()) {
+            let reading = entry.read(words);
+            let operands = || reading.uses.iter().filter(|used| used.is_operand).filter_map(|used| used.index);
+            // After an unknown option any word may be the subcommand, so each counts as one.
+            let doubtful = (0..words.len().min(32))
+                .filter(|&index| reading.class >= Class::Unknown && !words[index].starts_with('-'));
+            let verbs: Vec<&str> =
+                [base].into_iter().chain(reading.subcommands.iter().map(|&index| words[index])).collect();
+            let after = reading.subcommands.last().map_or(0, |last| last + 1);
+            spellings.push(shell::join(verbs.iter().chain(&words[after..])));
+            spellings.push(shell::join(verbs.iter().copied().chain(operands().map(|index| words[index]))));
+            let after_option = |index: &usize| {
+                reading.subcommands.first().is_none_or(|first| index <= first) && words[0].starts_with('-')
+            };
+            spellings
+                .extend(doubtful.filter(after_option).map(|index| shell::join([base].iter().chain(&words[index..]))));
+        }
+        if scope.sudo.is_some() {
+            spellings.push(format!("sudo {command}"));
+        }
+        spellings
+    }
+
+    /// Lets `blacklist` and `ask` see a wrapper, which has no effect of its own.
+    pub(super) fn add_spelling(&mut self, first_inner: usize, wrapper: String) {
+        if let Some(Effect::Run(run)) =
+            self.draft.effects[first_inner..].iter_mut().find(|effect| matches!(effect, Effect::Run(_)))
+        {
+            run.spellings.push(wrapper);
+        }
+    }
+
+    fn sudo(&mut self, args: &[Arg], scope: &Scope) -> Result<Body> {
+        let mut user = ROOT;
+        let mut rest = &args[1..];
+        while let Some((option, after)) = rest.split_first().filter(|(option, _)| option.text.starts_with('-')) {
+            rest = after;
+            match option.text.as_str() {
+                "--" => break,
+                "-n" | "-k" | "-H" | "--non-interactive" | "--set-home" => {}
+                "-u" | "-nu" | "-Hu" | "-iu" | "--user" if !rest.is_empty() => {
+                    if option.text == "-iu" {
+                        self.obscure("`sudo -i` starts a login shell");
+                    }
+                    (user, rest) = (&rest[0].text, &rest[1..]);
+                }
+                other => match other.strip_prefix("--user=").or_else(|| other.strip_prefix("-u")) {
+                    Some(attached) => user = attached,
+                    None => self.obscure(format!("sudo's option `{}` is not understood", excerpt(other))),
+                },
+            }
+        }
+        if scope.sudo.is_some() || scope.is_scripted {
+            self.obscure("it holds sudo inside another program's command");
+        }
+        while rest.first().is_some_and(|arg| arg.text.contains('=')) {
+            self.obscure("it passes a variable through sudo");
+            rest = &rest[1..];
+        }
+        let login_shell = [Arg::literal("sh")];
+        if rest.is_empty() {
+            self.obscure("sudo is given no command");
+            rest = &login_shell;
+        }
+        let scope = Scope { sudo: Some(user.into()), is_wrapped: true, ..scope.deeper()? };
+        Ok(match self.program(rest, &scope)? {
+            Body::Program(program) => Body::Program(Program { sudo: Some((0, user.to_owned())), ..program }),
+            unwrappable => unwrappable,
+        })
+    }
+}
+
+/// Puts a wrapper's words in front. Under a wrapper only an opaque line, which is not rendered, gives a group.
+fn behind(mut words: Vec<String>, body: Body) -> Body {
+    let Body::Program(inner) = body else { return body };
+    let sudo = inner.sudo.map(|(split, user)| (split + words.len(), user));
+    words.extend(inner.words);
+    Body::Program(Program { words, sudo, is_builtin: false })
+}
+
+/// `systemctl restart`
+fn label(name: &str, reading: &Reading, words: &[&str]) -> String {
+    shell::join([name].into_iter().chain(reading.subcommands.iter().map(|&index| words[index])))
+}
+
+/// A parameter may only follow the script's name, and never an option that takes code.
+fn check_interpreter_parameters(args: &[Arg]) -> Result<()> {
+    for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.has_parameter) {
+        let before = &args[..index];
+        let is_code = |arg: &Arg| CODE_OPTION.is_match(&arg.text);
+        let names_script = !arg.text.starts_with('-') && before.iter().all(|arg| arg.text.starts_with('-'));
+        let after_script =
+            before.first().is_some_and(|first| !first.text.starts_with('-') && first.text.contains(['.', '/']));
+        if !after_script && (names_script || is_code(arg) || before.last().is_some_and(is_code)) {
+            return Err(misplaced_parameter("script text"));
+        }
+    }
+    Ok(())
+}
+
+fn misplaced_parameter(place: &str) -> Error {
+    Code::InvalidArgument
+        .error(format!("a parameter stands in {place}, where it would be code"))
+        .hint("Pass it as an argument to a script instead.")
+}

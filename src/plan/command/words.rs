@@ -1,0 +1,147 @@
+//! Expands typed words into the literal arguments that a program will get.
+
+use std::collections::BTreeSet;
+
+use super::{Planner, Scope};
+use crate::effect::{Access, Origin};
+use crate::error::{Code, Result};
+use crate::facts::Question;
+use crate::path;
+use crate::shell::word::{Word, escape_glob};
+use crate::shell::{self, syntax};
+use crate::text::excerpt;
+
+#[derive(Debug, Clone, Default)]
+pub struct Arg {
+    pub text: String,
+    /// Its value is only known while the line runs; `text` is the word as typed.
+    pub is_dynamic: bool,
+    /// A glob or `find` produced it, so it is surely a path.
+    pub is_path: bool,
+    pub has_parameter: bool,
+}
+
+impl Arg {
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn path(text: impl Into<String>) -> Self {
+        Self { is_path: true, ..Self::literal(text) }
+    }
+}
+
+impl Planner<'_, '_> {
+    pub(super) fn expand(&mut self, typed: &[String], scope: &Scope) -> Result<Vec<Arg>> {
+        let mut args = Vec::with_capacity(typed.len());
+        for typed in typed {
+            let (word, has_parameter) = self.read_word(typed, scope)?;
+            for mut word in word.expand_braces()? {
+                let arg = self.settle(&mut word, typed, has_parameter)?;
+                // `--include=*.log` and `jsonpath={.items[*]}` are meant literally, and match no file in practice.
+                let names_files = |(prefix, _): &(String, String)| {
+                    !arg.is_dynamic
+                        && !prefix.starts_with('-')
+                        && !prefix.split('/').next().is_some_and(|name| name.contains('='))
+                };
+                let more = match word.glob().filter(names_files) {
+                    Some((prefix, pattern)) => self.expand_glob(arg, &prefix, &pattern, scope)?,
+                    None => vec![arg],
+                };
+                self.count(&more)?;
+                args.extend(more);
+            }
+        }
+        Ok(args)
+    }
+
+    /// A redirect's target or an assignment, where `sh` expands no braces and no globs.
+    pub(super) fn single_word(&mut self, typed: &str, scope: &Scope) -> Result<Arg> {
+        let (mut word, has_parameter) = self.read_word(typed, scope)?;
+        self.settle(&mut word, typed, has_parameter)
+    }
+
+    pub(super) fn count(&mut self, args: &[Arg]) -> Result<()> {
+        self.words += args.len();
+        self.bytes += args.iter().map(|arg| arg.text.len()).sum::<usize>();
+        if self.words > shell::MAX_WORDS || self.bytes > shell::MAX_EXPANDED_BYTES {
+            Err(shell::too_many_words())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn absolute(&mut self, path: &str, scope: &Scope) -> String {
+        match &scope.cwd {
+            _ if path.starts_with('/') => path.to_owned(),
+            Some(cwd) => path::join(cwd, path),
+            None => path::join(&self.draft.home(), path),
+        }
+    }
+
+    fn read_word(&mut self, typed: &str, scope: &Scope) -> Result<(Word, bool)> {
+        let mut word = Word::read(typed)?;
+        for inner in std::mem::take(&mut word.substitutions) {
+            let scope = Scope { elevate: false, ..scope.deeper()? };
+            // The inside of `$((…))` is a sum, which need not read as a line.
+            match syntax::parse(&inner, scope.depth) {
+                Ok(line) => drop(self.line(&line, &scope)?),
+                Err(error) if error.code == Code::CommandValidationFailed && inner.starts_with('(') => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let used = self.line.template.map(|(_, values)| word.fill(values)).unwrap_or_default();
+        self.parameters.extend(used.iter().map(|name| (*name).to_owned()));
+        Ok((word, !used.is_empty()))
+    }
+
+    fn settle(&mut self, word: &mut Word, typed: &str, has_parameter: bool) -> Result<Arg> {
+        word.expand_tilde(|| self.draft.home());
+        if let Some(what) = word.dynamic {
+            self.obscure(format!("`{}` holds {what}", excerpt(typed)));
+            return Ok(Arg { text: typed.to_owned(), is_dynamic: true, has_parameter, is_path: false });
+        }
+        if word.parameter_makes_option() {
+            let message = format!("`{}` would be an option, and a parameter is always data", excerpt(&word.text()));
+            return Err(Code::InvalidArgument
+                .error(message)
+                .hint("A value cannot start with `-`; for a file, start it with `./`."));
+        }
+        Ok(Arg { text: word.text(), has_parameter, ..Arg::default() })
+    }
+
+    /// The matches; or the pattern itself, as in `sh`, if there are none or the host is still to be asked.
+    fn expand_glob(&mut self, word: Arg, prefix: &str, pattern: &str, scope: &Scope) -> Result<Vec<Arg>> {
+        let literal_folder = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
+        let folder = self.absolute(literal_folder, scope);
+        // The shell that expands it is the login's, even in front of sudo.
+        let listing = Scope { sudo: None, ..scope.clone() }.touch(&word.text).with(Access::List).from(Origin::Glob);
+        self.draft.touch(&folder, &listing);
+        if self.has_changed {
+            self.obscure(format!("`{}` is to be expanded after a step that may change files", excerpt(&word.text)));
+        }
+        let base = if prefix.starts_with('/') { String::new() } else { self.absolute("", scope) };
+        let pattern = escape_glob(&base) + pattern;
+        if pattern.contains('\n') {
+            return Err(Code::InvalidArgument.error("a glob cannot hold a line break"));
+        }
+        let matches = self.draft.ask(Question::Glob(pattern)).map_or(&[][..], |listing| &listing.entries);
+        if matches.is_empty() {
+            return Ok(vec![Arg { is_path: true, ..word }]);
+        }
+        if matches.len() > shell::MAX_WORDS {
+            return Err(shell::too_many_words());
+        }
+        let parents: BTreeSet<&str> = matches.iter().map(|entry| path::parent(&entry.path)).collect();
+        for parent in parents.into_iter().filter(|parent| path::clean(parent) != path::clean(&folder)) {
+            self.draft.touch(parent, &listing);
+        }
+        let arg = |entry: &crate::facts::Entry| {
+            let named = entry.path.strip_prefix(&base).unwrap_or(&entry.path);
+            // A file named `-rf` must not turn into options.
+            let text = if named.starts_with('-') { format!("./{named}") } else { named.to_owned() };
+            Arg { has_parameter: word.has_parameter, ..Arg::path(text) }
+        };
+        Ok(matches.iter().map(arg).collect())
+    }
+}

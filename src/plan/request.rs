@@ -1,0 +1,133 @@
+//! The tools, and a call's arguments read into one tool's type.
+
+use std::sync::OnceLock;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::check_policy::CheckPolicy;
+use super::execute_command::ExecuteCommand;
+use super::list_remote::ListRemote;
+use super::list_servers::ListServers;
+use super::read_file::ReadFile;
+use super::run_template::RunTemplate;
+use super::{Draft, Plan, Planner, schema};
+use crate::config::{Profile, Server};
+use crate::error::{Code, Result};
+use crate::facts::Facts;
+use crate::policy::Policy;
+use crate::text::{excerpt, reword_unknown, suggestion};
+
+pub struct Tool {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// Whether any policy could let it change a host.
+    pub can_change: bool,
+    /// Whether a server's config gives it anything to do. Hiding a tool is never the control.
+    pub is_enabled: fn(&Policy, &Server) -> bool,
+    parse: fn(Value) -> serde_json::Result<Box<dyn Planner>>,
+    generate_schema: fn() -> Map<String, Value>,
+    schema: OnceLock<Map<String, Value>>,
+}
+
+pub static TOOLS: [Tool; 6] = [
+    Tool::reading::<ListServers>(
+        "list-servers",
+        "Lists the servers and what you may do on each. Start here.",
+        |_, _| true,
+    ),
+    Tool::reading::<CheckPolicy>(
+        "check-policy",
+        "Says whether a command or tool call would be allowed, and why. Nothing runs.",
+        |_, _| true,
+    ),
+    Tool::changing::<ExecuteCommand>(
+        "execute-command",
+        "Runs a shell line on a server. Pipes, lists, redirects and globs are judged stage by stage; \
+         avoid variables, $(…) and loops, which cannot be judged. There is no terminal.",
+        |policy, server| {
+            server.profile != Profile::Locked
+                || !(server.whitelist.is_empty() && server.sudo_whitelist.is_empty())
+                || policy.cedar_ids().next().is_some()
+        },
+    ),
+    Tool::changing::<RunTemplate>("run-template", "Runs one of these prepared commands:", |policy, server| {
+        policy.config.templates.iter().any(|template| template.is_on(server))
+    }),
+    Tool::reading::<ReadFile>(
+        "read-file",
+        "Reads a file on a server: whole, by bytes, by lines or its tail.",
+        |_, server| can_read(server),
+    ),
+    Tool::reading::<ListRemote>("list-remote", "Lists a folder on a server, or describes one file.", |_, server| {
+        can_read(server) || !server.listable_remote_paths.is_empty()
+    }),
+];
+
+fn can_read(server: &Server) -> bool {
+    !server.allowed_remote_paths.is_empty() || server.changeable_roots().next().is_some()
+}
+
+impl Tool {
+    const fn reading<A: Planner + DeserializeOwned + JsonSchema + 'static>(
+        name: &'static str,
+        description: &'static str,
+        is_enabled: fn(&Policy, &Server) -> bool,
+    ) -> Self {
+        Self {
+            name,
+            description,
+            can_change: false,
+            is_enabled,
+            parse: |args| Ok(Box::new(serde_json::from_value::<A>(args)?)),
+            generate_schema: schema::flat::<A>,
+            schema: OnceLock::new(),
+        }
+    }
+
+    const fn changing<A: Planner + DeserializeOwned + JsonSchema + 'static>(
+        name: &'static str,
+        description: &'static str,
+        is_enabled: fn(&Policy, &Server) -> bool,
+    ) -> Self {
+        let mut tool = Self::reading::<A>(name, description, is_enabled);
+        tool.can_change = true;
+        tool
+    }
+
+    pub fn schema(&self) -> &Map<String, Value> {
+        self.schema.get_or_init(self.generate_schema)
+    }
+}
+
+pub struct Request {
+    pub tool: &'static Tool,
+    pub server: Option<String>,
+    pub reason: Option<String>,
+    planner: Box<dyn Planner>,
+}
+
+impl Request {
+    pub fn parse(tool: &str, mut args: Map<String, Value>) -> Result<Self> {
+        let tool = TOOLS.iter().find(|known| known.name == tool).ok_or_else(|| {
+            let likely = suggestion(tool, TOOLS.iter().map(|known| known.name));
+            Code::InvalidArgument.error(format!("there is no tool `{}`{likely}", excerpt(tool)))
+        })?;
+        let invalid = |problem: String| Code::InvalidArgument.error(format!("{}: {problem}", tool.name));
+        schema::conform(&mut args, tool.schema()).map_err(invalid)?;
+        let mut common = |name| args.remove(name).and_then(|value| value.as_str().map(str::to_owned));
+        let (server, reason) = (common(schema::SERVER), common(schema::REASON));
+        let planner = (tool.parse)(args.into()).map_err(|error| {
+            let message = reword_unknown(&error.to_string(), "argument");
+            invalid(crate::text::shorten(&message, 500).replace("missing field", "missing argument"))
+        })?;
+        Ok(Self { tool, server: server.filter(|name| !name.is_empty()), reason, planner })
+    }
+
+    pub fn plan(&self, policy: &Policy, server: &Server, facts: &Facts) -> Result<Plan> {
+        let mut draft = Draft::new(policy, server, facts);
+        let action = self.planner.plan(&mut draft)?;
+        Ok(draft.finish(action))
+    }
+}

@@ -1,0 +1,85 @@
+//! Matches one effect against the config's lists. Cedar decides what the matches mean.
+
+use super::cedar::Signals;
+use super::{Scene, paths};
+use crate::config::{AllowPattern, WatchPattern};
+use crate::effect::{Class, Effect, Run, Vouched};
+use crate::shell::quote;
+
+/// A config key and the entry in it that matched.
+pub type Match<'a> = Option<(&'static str, &'a str)>;
+
+#[derive(Default)]
+pub struct Evidence<'a> {
+    pub denied: Match<'a>,
+    pub asks: Match<'a>,
+    pub listed: Match<'a>,
+    pub sudo_listed: Match<'a>,
+    pub class: Class,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn gather(effect: &'a Effect, scene: &Scene<'a>) -> Self {
+        match effect {
+            Effect::Run(run) => Self::of_run(run, scene),
+            Effect::Template { name, ask } => {
+                let template = Some(("template", name.as_str()));
+                Self { listed: template, asks: template.filter(|_| *ask), ..Self::default() }
+            }
+            Effect::Connect => Self::default(),
+            Effect::File(file) => {
+                let standing = paths::standing(file, scene.server, scene.facts);
+                Self {
+                    denied: standing.denied_by.map(|entry| ("denied_remote_paths", entry)),
+                    asks: standing.ask_root.map(|entry| ("ask_remote_paths", entry)),
+                    listed: standing.root,
+                    sudo_listed: standing
+                        .sudo_root
+                        .map(|entry| (if entry.is_empty() { "" } else { "sudo_remote_paths" }, entry)),
+                    class: if file.unresolved.is_some() { Class::Unknown } else { Class::Known },
+                }
+            }
+        }
+    }
+
+    fn of_run(run: &Run, scene: &Scene<'a>) -> Self {
+        let server = scene.server;
+        let spellings = || [&run.command].into_iter().chain(&run.spellings);
+        let watching = |key, patterns: &'a [WatchPattern], raw: &[String]| {
+            let found = patterns.iter().find(|pattern| spellings().chain(raw).any(|text| pattern.is_match(text)));
+            found.map(|pattern| (key, pattern.text.as_str()))
+        };
+        let name_length = quote(&run.program).len();
+        let allowing = |key, patterns: &'a [AllowPattern], vouched| {
+            let found = || patterns.iter().find(|pattern| pattern.allows(&run.command, name_length));
+            if vouched { Some(("", "")) } else { found().map(|pattern| (key, pattern.text.as_str())) }
+        };
+        let is_planted = run.repositories.iter().any(|folder| paths::is_writable_repository(folder, server));
+        Self {
+            denied: watching("blacklist", &server.blacklist, &run.raw),
+            asks: watching("ask", &server.ask, &[]),
+            listed: allowing("whitelist", &server.whitelist, run.vouched != Vouched::No),
+            sudo_listed: run.sudo.as_ref().and_then(|_| {
+                allowing("sudo_whitelist", &server.sudo_whitelist, run.vouched == Vouched::SudoWhitelist)
+            }),
+            class: run.class.max(if is_planted { Class::Unknown } else { Class::Known }),
+        }
+    }
+
+    pub fn signals(&self, effect: &Effect, scene: &Scene) -> Signals {
+        Signals {
+            action: effect.action(),
+            profile: scene.server.profile,
+            sudo: effect.sudo().is_some(),
+            locked: scene.locked,
+            granted: scene.agent.may_use(scene.server),
+            denied: self.denied.is_some(),
+            asks: self.asks.is_some(),
+            listed: self.listed.is_some(),
+            sudo_user: effect.sudo().is_some_and(|user| scene.server.sudo_users.iter().any(|listed| listed == user)),
+            sudo_listed: self.sudo_listed.is_some(),
+            known: self.class == Class::Known,
+            opaque: self.class == Class::Opaque,
+        }
+    }
+}

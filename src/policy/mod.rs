@@ -1,0 +1,161 @@
+//! Decides effects, with no I/O after loading. The gate, the offline commands and the tests all call
+//! [`Policy::judge`].
+
+mod cedar;
+mod evidence;
+mod paths;
+mod refusal;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use jiff::Timestamp;
+
+pub use paths::is_built_in_secret;
+
+use crate::config::{Agent, Config, Server};
+use crate::effect::{Decision, Effect, Origin};
+use crate::error::{Error, SetupError};
+use crate::facts::Facts;
+use crate::shell::catalogue::Catalogue;
+use crate::source::Source;
+use crate::text::sha256_hex;
+use evidence::Evidence;
+
+pub struct Policy {
+    pub config: Config,
+    pub catalogue: Catalogue,
+    /// Changes whenever a decision could: with the config, its files, or this program's version.
+    pub hash: String,
+    decider: cedar::Decider,
+}
+
+/// The circumstances of one call.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub agent: &'a Agent,
+    pub server: &'a Server,
+    pub tool: &'a str,
+    pub facts: &'a Facts,
+    pub now: Timestamp,
+    pub locked: bool,
+}
+
+/// The answer for a whole call.
+#[derive(Debug, Clone)]
+pub struct Verdict {
+    pub decision: Decision,
+    /// What decided it: a config key with its entry (`blacklist:^reboot`), or a Cedar policy's id.
+    pub rules: Vec<String>,
+    /// For a denial or an ask: why, and what would work.
+    pub refusal: Option<Error>,
+    /// The optional tree entries that are denied, as the call named them.
+    pub skipped: HashSet<String>,
+}
+
+impl Verdict {
+    /// The answer for a call that could not be planned.
+    pub fn refused(error: Error) -> Self {
+        Self { decision: Decision::Deny, rules: Vec::new(), refusal: Some(error), skipped: HashSet::new() }
+    }
+}
+
+impl Policy {
+    pub fn load(path: &Path) -> Result<Self, SetupError> {
+        let config = Config::load(path)?;
+        let policies = Source::read_all(&config.policies, "cedar")?;
+        let programs = Source::read_all(&config.catalogue, "toml")?;
+        let texts = policies.iter().chain(&programs).map(|source| source.text.as_str());
+        let parts: Vec<&str> =
+            [env!("CARGO_PKG_VERSION"), cedar::BUILT_IN_TEXT, &config.digest].into_iter().chain(texts).collect();
+        Ok(Self {
+            hash: sha256_hex(parts.join("\0")),
+            decider: cedar::Decider::load(&policies)?,
+            catalogue: Catalogue::load(&programs)?,
+            config,
+        })
+    }
+
+    /// A config with no Cedar policies of its own, to try a catalogue under.
+    pub fn plain(config: Config, catalogue: Catalogue) -> Self {
+        Self { hash: config.digest.clone(), config, catalogue, decider: cedar::Decider::default() }
+    }
+
+    /// Does the parsing and compiling that would otherwise fall on the first call.
+    pub fn warm_up(&self) {
+        cedar::warm_up();
+        paths::warm_up();
+        self.catalogue.get("");
+    }
+
+    /// The ids of the user's Cedar policies.
+    pub fn cedar_ids(&self) -> impl Iterator<Item = &str> {
+        self.decider.own_ids()
+    }
+
+    /// The user's Cedar policies, each on one line.
+    pub fn cedar_texts(&self) -> impl Iterator<Item = String> {
+        self.decider.own_texts().map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+
+    /// One request for each effect; the strictest answer wins, and its first effect explains it.
+    pub fn judge(&self, effects: &[Effect], scene: &Scene) -> Verdict {
+        let mut verdict =
+            Verdict { decision: Decision::Allow, rules: Vec::new(), refusal: None, skipped: HashSet::new() };
+        for effect in effects {
+            let evidence = Evidence::gather(effect, scene);
+            let ruling = self.decider.decide(evidence.signals(effect, scene), effect, scene);
+            if let Some(file) =
+                effect.file().filter(|file| file.origin == Origin::Optional && ruling.decision == Decision::Deny)
+            {
+                verdict.skipped.insert(file.detour.as_ref().map_or(&file.path, |detour| &detour.written).clone());
+                continue;
+            }
+            if ruling.decision > verdict.decision {
+                verdict.decision = ruling.decision;
+                verdict.refusal = Some(refusal::explain(effect, &evidence, &ruling, scene, &self.decider));
+                verdict.rules.clear();
+            }
+            if ruling.decision == verdict.decision {
+                // No policy permits by a sudo root, but an allowed access did rest on it.
+                let sudo_root = (ruling.decision == Decision::Allow
+                    && effect.file().is_some_and(|file| file.sudo.is_some()))
+                .then_some("sudo_whitelist");
+                for rule in ruling
+                    .ids
+                    .iter()
+                    .map(String::as_str)
+                    .chain(sudo_root)
+                    .filter_map(|id| rule_name(id, effect, &evidence, scene))
+                {
+                    if !verdict.rules.contains(&rule) {
+                        verdict.rules.push(rule);
+                    }
+                }
+            }
+        }
+        verdict.refusal = verdict
+            .refusal
+            .map(|error| error.with("decision", verdict.decision.to_string()).with("rules", verdict.rules.clone()));
+        verdict
+    }
+}
+
+/// Names a built-in policy after the config key and entry behind it, which is what its owner can change.
+fn rule_name(id: &str, effect: &Effect, evidence: &Evidence, scene: &Scene) -> Option<String> {
+    let found = match id {
+        "blacklist" | "denied_remote_paths" => evidence.denied,
+        "ask" => evidence.asks,
+        "whitelist" | "template" | "roots" => evidence.listed,
+        "sudo_whitelist" => evidence.sudo_listed,
+        "outside-roots" => effect.file().map(|file| (refusal::roots_key(file.access), "")),
+        "sudo-not-listed" => Some(("sudo_whitelist", "")),
+        "profile" => return Some(format!("profile:{}", scene.server.profile)),
+        _ => Some((id, "")),
+    };
+    match found? {
+        ("", _) => None,
+        (key, "") => Some(key.to_owned()),
+        (key, entry) => Some(format!("{key}:{entry}")),
+    }
+}

@@ -1,0 +1,167 @@
+//! Words a refusal so that it teaches: the part, the rule, what would work, and the config line.
+
+use super::cedar::{Decider, NO_PERMIT, Ruling};
+use super::evidence::Evidence;
+use super::{Scene, paths};
+use crate::config::{Profile, Root, Server};
+use crate::effect::{Access, Decision, Effect, File, Origin, Run};
+use crate::error::{Code, Error};
+use crate::path;
+use crate::text::excerpt;
+
+pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Scene, decider: &Decider) -> Error {
+    let id = ruling.ids.first().map_or(NO_PERMIT, String::as_str);
+    let entry = |found: super::evidence::Match<'_>| found.map_or_else(String::new, |(_, entry)| entry.to_owned());
+    let server = scene.server;
+    let (code, why, hint) = match (id, effect) {
+        _ if ruling.failure.is_some() => (
+            Code::PolicyDenied,
+            format!("the Cedar policy `{id}` failed to evaluate ({})", ruling.failure.as_deref().unwrap_or_default()),
+            "The owner has to fix that policy.".to_owned(),
+        ),
+        ("lock", _) => (
+            Code::Locked,
+            "an operator has locked the gateway".to_owned(),
+            "Only `sshgate unlock` lifts this.".to_owned(),
+        ),
+        ("agent", _) => (
+            Code::PolicyDenied,
+            format!("`{}` is not among the servers of agent `{}`", server.name, scene.agent.name),
+            format!("Use one from list-servers. {}", grant("servers", &server.name)),
+        ),
+        ("ask", _) => (
+            Code::ApprovalPending,
+            format!("it matches {} '{}'", evidence.asks.map_or("ask", |ask| ask.0), entry(evidence.asks)),
+            String::new(),
+        ),
+        ("sudo_users", _) => (
+            Code::PolicyDenied,
+            format!("that user is not in sudo_users ({})", server.sudo_users.join(", ")),
+            grant("sudo_users", effect.sudo().unwrap_or_default()),
+        ),
+        ("blacklist", _) => (
+            Code::CommandValidationFailed,
+            format!("the line or its input matches blacklist '{}'", entry(evidence.denied)),
+            "The blacklist always wins, so leave this to a person, or have the owner narrow that entry.".to_owned(),
+        ),
+        ("opaque" | "sudo-not-listed" | NO_PERMIT, Effect::Run(run)) => {
+            let (why, hint) = about_run(id, run, evidence, server);
+            (Code::CommandValidationFailed, why, hint)
+        }
+        ("denied_remote_paths" | "outside-roots" | "unresolved-path" | "sudo_remote_paths", Effect::File(file)) => {
+            let (why, hint) = about_file(id, file, &entry(evidence.denied), server);
+            (Code::RemotePathNotAllowed, why, hint)
+        }
+        _ => (
+            Code::PolicyDenied,
+            format!("the Cedar policy `{id}` applies"),
+            decider.hint(id).unwrap_or("Only the owner can change that policy.").to_owned(),
+        ),
+    };
+    let stage = effect
+        .file()
+        .and_then(|file| file.stage.as_deref())
+        .map_or_else(String::new, |stage| format!(" in `{}`", excerpt(stage)));
+    match ruling.decision {
+        Decision::Ask => Code::ApprovalPending.error(format!("{effect}{stage} needs approval: {why}")),
+        _ => code.error(format!("{effect}{stage} is denied: {why}")).hint(hint),
+    }
+}
+
+fn about_run(id: &str, run: &Run, evidence: &Evidence, server: &Server) -> (String, String) {
+    let profile = server.profile;
+    let exactly = format!("^{}$", regex::escape(&excerpt(&run.command)).replace(r"\-", "-"));
+    let class = match &run.why {
+        Some(why) => why.clone(),
+        None if evidence.class != run.class => {
+            format!("`{}` would obey settings in a repository that the agent can write", run.program)
+        }
+        None => String::new(),
+    };
+    match id {
+        "opaque" => (
+            format!("{class}, so the line is opaque (profile {profile})"),
+            "Write it with literal words, one step per call: run the inner command first, then use its output. \
+             With profile = \"operator\" a person can approve such a line."
+                .to_owned(),
+        ),
+        "sudo-not-listed" => (
+            "it is not in sudo_whitelist".to_owned(),
+            format!("Try it without sudo. {}", grant("sudo_whitelist", &exactly)),
+        ),
+        _ if profile == Profile::Locked => (
+            format!("it matches no whitelist entry (profile {profile})"),
+            format!("list-servers shows what is allowed. {}", grant("whitelist", &exactly)),
+        ),
+        _ => (
+            format!("{class} (profile {profile})"),
+            format!("Use a read-only form with common flags; check-policy tests one. {}", grant("whitelist", &exactly)),
+        ),
+    }
+}
+
+fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, String) {
+    let narrower = match file.origin {
+        Origin::Tree => {
+            "A tree is taken whole or not at all: name the files, or select them with \
+                         `find FOLDER -type f -name '*.log' -exec PROGRAM {} +`. "
+        }
+        Origin::Glob => "If the word is no glob, quote it. ",
+        _ => "",
+    };
+    match id {
+        "denied_remote_paths" => {
+            let rule = match entry {
+                paths::BUILT_IN => "the built-in secrets of denied_remote_paths".to_owned(),
+                _ => format!("denied_remote_paths '{entry}'"),
+            };
+            (
+                format!("it matches {rule}"),
+                format!("{narrower}No other rule opens a denied path, so leave this one out."),
+            )
+        }
+        "unresolved-path" => (
+            format!("it cannot be resolved, as {}", file.unresolved.as_deref().unwrap_or_default()),
+            format!("{narrower}Name a path whose folders the login can enter."),
+        ),
+        "sudo_remote_paths" => (
+            format!("it is outside sudo_remote_paths ({})", list(&server.sudo_remote_paths)),
+            format!("Try it without sudo. {}", grant("sudo_remote_paths", path::parent(&file.path))),
+        ),
+        _ => {
+            let mut roots = [server.writable_remote_paths.as_slice(), &server.ask_remote_paths].concat();
+            if !file.access.changes() {
+                roots.splice(..0, server.allowed_remote_paths.iter().cloned());
+            }
+            if file.access == Access::List {
+                roots.extend(server.listable_remote_paths.iter().cloned());
+            }
+            let key = roots_key(file.access);
+            let instead = match roots.as_slice() {
+                [] if file.access.changes() => "Nothing is writable here, so print the result instead.",
+                _ => "Use a path inside those roots.",
+            };
+            (
+                format!("it is outside {key} ({})", list(&roots)),
+                format!("{narrower}{instead} {}", grant(key, &file.path)),
+            )
+        }
+    }
+}
+
+pub fn roots_key(access: Access) -> &'static str {
+    match access {
+        Access::Read => "allowed_remote_paths",
+        Access::List => "listable_remote_paths",
+        Access::Write | Access::Delete => "writable_remote_paths",
+    }
+}
+
+fn list(roots: &[Root]) -> String {
+    let names = roots.iter().map(|root| root.0.as_str()).collect::<Vec<_>>().join(", ");
+    if names.is_empty() { "none".to_owned() } else { excerpt(&names).into_owned() }
+}
+
+fn grant(key: &str, entry: &str) -> String {
+    format!("The owner can allow it with {key} = [{}].", toml::Value::from(excerpt(entry).as_ref()))
+}

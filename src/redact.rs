@@ -1,0 +1,175 @@
+//! Keeps secrets out of results and the log. Best effort: denied paths are the control.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use parking_lot::RwLock;
+use regex::bytes::{Regex, RegexBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+pub const MARKER: &str = "[REDACTED:";
+
+/// How far beyond a cut a caller should read, so that a secret across the cut is still recognised.
+pub const MARGIN: usize = 8 * 1024;
+
+/// Hiding anything shorter would garble all output and give the secret away by what is missing.
+const SHORTEST_SECRET: usize = 4;
+
+/// Where a shape has groups, only the group that took part is hidden.
+const SHAPES: [(&str, &str); 5] = [
+    (
+        "private-key",
+        concat!(
+            r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|\z)",
+            r"|(?:[A-Za-z0-9+/=]+\r?\n)+-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----",
+        ),
+    ),
+    (
+        "token",
+        concat!(
+            r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}",
+            r"|xox[abeprs]-[\w-]{10,}|[sr]k_(?:live|test)_\w{16,}|sk-[\w-]{32,}|AIza[\w-]{35}|npm_\w{36}",
+            r"|hvs\.[\w-]{24,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)",
+        ),
+    ),
+    ("token", r#"(?i)authorization["']?[:=] *["']?(?:bearer|basic|token) +([\w.~+/=-]{8,})"#),
+    ("password", r"://[^\s:/@]*:([^\s/@]+)@"),
+    (
+        "password",
+        concat!(
+            r"(?i)(?:password|(?:^|[^/])passwd|passphrase|secret|token|api[_-]?key|(?:secret|access|private)[_-]key)",
+            r#"(?:["']?[ \t]*=>?|["'][ \t]*:|:[ \t])[ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'=]\S*))"#,
+        ),
+    ),
+];
+
+static BUILT_IN: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
+    let compile = |shape| RegexBuilder::new(shape).unicode(false).build();
+    SHAPES.iter().map(|(kind, shape)| (*kind, compile(shape).expect("the shapes are valid"))).collect()
+});
+
+#[derive(Default)]
+pub struct Redactor {
+    patterns: RwLock<Vec<Regex>>,
+    secrets: RwLock<Vec<SecretString>>,
+}
+
+impl Redactor {
+    pub fn set_patterns(&self, patterns: Vec<Regex>) {
+        *self.patterns.write() = patterns;
+    }
+
+    /// Secrets are never forgotten: one that a reload dropped may still be valid on the host.
+    pub fn add_secret(&self, secret: &SecretString) {
+        let mut secrets = self.secrets.write();
+        let text = secret.expose_secret();
+        if text.len() >= SHORTEST_SECRET && !secrets.iter().any(|known| known.expose_secret() == text) {
+            secrets.push(secret.clone());
+        }
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.window(text.as_bytes(), 0..text.len()) {
+            Cow::Borrowed(_) => Cow::Borrowed(text),
+            Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
+        }
+    }
+
+    /// Redacts every string and key in place, and says whether any changed.
+    pub fn value(&self, value: &mut Value) -> bool {
+        match value {
+            Value::String(text) => match self.text(text) {
+                Cow::Borrowed(_) => false,
+                Cow::Owned(redacted) => {
+                    *text = redacted;
+                    true
+                }
+            },
+            Value::Array(items) => items.iter_mut().fold(false, |any, item| self.value(item) | any),
+            Value::Object(fields) => {
+                let in_keys = fields.keys().any(|key| matches!(self.text(key), Cow::Owned(_)));
+                if in_keys {
+                    let renamed = std::mem::take(fields).into_iter();
+                    *fields = renamed.map(|(key, field)| (self.text(&key).into_owned(), field)).collect();
+                }
+                fields.values_mut().fold(in_keys, |any, field| self.value(field) | any)
+            }
+            _ => false,
+        }
+    }
+
+    /// The bytes of `window`, redacted with the help of those around it.
+    pub fn window<'a>(&self, bytes: &'a [u8], window: Range<usize>) -> Cow<'a, [u8]> {
+        let mut found = self.find(bytes);
+        found.retain(|(span, _)| span.start < window.end && span.end > window.start);
+        if found.is_empty() {
+            return Cow::Borrowed(&bytes[window]);
+        }
+        found.sort_by_key(|(span, _)| (span.start, std::cmp::Reverse(span.end)));
+        let mut redacted = Vec::with_capacity(window.len());
+        let mut done = window.start;
+        for (span, kind) in found {
+            if span.start >= done || redacted.is_empty() {
+                redacted.extend_from_slice(&bytes[done..span.start.max(done)]);
+                redacted.extend_from_slice(format!("{MARKER}{kind}]").as_bytes());
+            }
+            done = done.max(span.end.min(window.end));
+        }
+        redacted.extend_from_slice(&bytes[done..window.end]);
+        Cow::Owned(redacted)
+    }
+
+    fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &'static str)> {
+        let mut found = Vec::new();
+        for secret in self.secrets.read().iter() {
+            let secret = secret.expose_secret().as_bytes();
+            let places = memchr::memmem::find_iter(bytes, secret);
+            found.extend(places.map(|start| (start..start + secret.len(), "secret")));
+        }
+        for pattern in self.patterns.read().iter() {
+            found.extend(pattern.find_iter(bytes).map(|hit| (hit.range(), "pattern")));
+        }
+        for (kind, shape) in BUILT_IN.iter().filter(|(_, shape)| shape.is_match(bytes)) {
+            let hits = shape.captures_iter(bytes).filter_map(|groups| groups.iter().flatten().last());
+            let fresh = hits.filter(|hit| !hit.as_bytes().starts_with(MARKER.as_bytes()));
+            found.extend(fresh.map(|hit| (hit.range(), *kind)));
+        }
+        found.retain(|(span, _)| !span.is_empty());
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_shapes_are_hidden_and_their_context_stays() {
+        let redactor = Redactor::default();
+        for (text, expected) in [
+            ("DB_PASSWORD = hunter2 # x", "DB_PASSWORD = [REDACTED:password] # x"),
+            (r#"{"api_key":"a b","n":1}"#, r#"{"api_key":"[REDACTED:password]","n":1}"#),
+            ("password: 'x y'", "password: '[REDACTED:password]'"),
+            ("postgres://app:s3cret@db/x", "postgres://app:[REDACTED:password]@db/x"),
+            ("id AKIAABCDEFGHIJKLMNOP.", "id [REDACTED:token]."),
+            ("a\n-----BEGIN RSA PRIVATE KEY-----\nAAAA", "a\n[REDACTED:private-key]"),
+            ("AAAA\nBB==\n-----END PRIVATE KEY-----\nz", "[REDACTED:private-key]\nz"),
+            ("Failed password for root", "Failed password for root"),
+            ("cat: /etc/passwd: Permission denied", "cat: /etc/passwd: Permission denied"),
+        ] {
+            assert_eq!(redactor.text(text), expected);
+            assert_eq!(redactor.text(expected), expected);
+        }
+    }
+
+    #[test]
+    fn a_secret_across_the_edge_of_a_window_shows_in_neither_part() {
+        let redactor = Redactor::default();
+        redactor.add_secret(&"open-sesame".into());
+        let bytes = b"say open-sesame now";
+        assert_eq!(&*redactor.window(bytes, 0..8), b"say [REDACTED:secret]");
+        assert_eq!(&*redactor.window(bytes, 8..19), b"[REDACTED:secret] now");
+    }
+}

@@ -1,0 +1,147 @@
+//! A judged line, and the two ways to write it: for a person, and for the host's `sh`.
+//!
+//! Every word is literal and quoted, so the host expands nothing.
+
+use std::fmt::Write;
+
+use super::{join, print, quote};
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub joint: &'static str,
+    pub negated: bool,
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stage {
+    pub body: Body,
+    /// Already rendered.
+    pub redirects: Vec<String>,
+    /// The text of a here-document.
+    pub input: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    Program(Program),
+    /// Runs in a subshell.
+    Group(Vec<Step>),
+    /// Changes folder for the rest of its group.
+    Enter(String),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Program {
+    pub words: Vec<String>,
+    /// How many of the words come before sudo, and the user that runs the rest.
+    pub sudo: Option<(usize, String)>,
+    pub is_builtin: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Form {
+    Shown,
+    /// A line with sudo in it calls the functions of the executor's `sudo.sh`.
+    Sent {
+        sudo_password: bool,
+    },
+}
+
+impl From<Body> for Stage {
+    fn from(body: Body) -> Self {
+        Self { body, redirects: Vec::new(), input: None }
+    }
+}
+
+impl From<Body> for Step {
+    fn from(body: Body) -> Self {
+        Self { joint: ";", negated: false, stages: vec![body.into()] }
+    }
+}
+
+/// The line must be the last thing that its shell runs.
+pub fn render(steps: &[Step], form: Form) -> String {
+    let mut renderer = Renderer { form, line: String::new(), prompts: 0 };
+    renderer.steps(steps);
+    renderer.line
+}
+
+struct Renderer {
+    form: Form,
+    line: String,
+    prompts: usize,
+}
+
+impl Renderer {
+    fn steps(&mut self, steps: &[Step]) {
+        if steps.is_empty() {
+            self.line.push(':');
+        }
+        for (index, step) in steps.iter().enumerate() {
+            self.line.push_str(match (index, step.joint) {
+                (0, _) => "",
+                (_, "&&") => " && ",
+                (_, "||") => " || ",
+                _ => "; ",
+            });
+            if step.negated {
+                self.line.push_str("! ");
+            }
+            let has_own_process = step.stages.len() > 1 || (steps.len() == 1 && !step.negated);
+            for (place, stage) in step.stages.iter().enumerate() {
+                if place > 0 {
+                    self.line.push_str(" | ");
+                }
+                self.stage(stage, has_own_process);
+            }
+        }
+    }
+
+    fn stage(&mut self, stage: &Stage, has_own_process: bool) {
+        if let Some(input) = &stage.input {
+            let _ = write!(self.line, "{{ {} | ", print(input.as_bytes()));
+        }
+        match &stage.body {
+            Body::Program(program) => self.program(program, has_own_process),
+            Body::Group(steps) => {
+                self.line.push_str("( ");
+                self.steps(steps);
+                self.line.push_str(" )");
+            }
+            Body::Enter(folder) if self.form == Form::Shown => self.line.extend(["cd ", &quote(folder)]),
+            Body::Enter(folder) => self.line.extend(["{ cd -P ", &quote(folder), " || exit; }"]),
+        }
+        for redirect in &stage.redirects {
+            let _ = write!(self.line, " {redirect}");
+        }
+        if stage.input.is_some() {
+            self.line.push_str("; }");
+        }
+    }
+
+    /// `exec` always starts the program on `PATH`, never a builtin or keyword of the same name.
+    fn program(&mut self, program: &Program, has_own_process: bool) {
+        let Some((split, user)) = &program.sudo else {
+            let words = join(&program.words);
+            let _ = match self.form {
+                Form::Sent { .. } if !program.is_builtin && has_own_process => write!(self.line, "exec {words}"),
+                Form::Sent { .. } if !program.is_builtin => write!(self.line, "(exec {words})"),
+                _ => write!(self.line, "{words}"),
+            };
+            return;
+        };
+        let (wrappers, command) = program.words.split_at(*split);
+        let sudo = join(wrappers.iter().map(String::as_str).chain(["sudo"]));
+        let (user, command) = (quote(user), join(command));
+        self.prompts += 1;
+        let prompt = format!("\"$prompts/{}\"", self.prompts);
+        let (before, options) = match self.form {
+            Form::Shown => return self.line.extend([&sudo, " -u ", &user, " -- ", &command]),
+            Form::Sent { sudo_password: true } => (format!("await_prompt {prompt}; "), format!("-A -k -p {prompt}")),
+            Form::Sent { sudo_password: false } => (String::new(), "-n -k".to_owned()),
+        };
+        let run = format!("(exec {sudo} {options} -u {user} -- {command} 8>&- 9<&-)");
+        let _ = write!(self.line, "{{ {before}{run} || sudo_failed $? {prompt} -u {user} -- {command}; }}");
+    }
+}

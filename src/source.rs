@@ -1,0 +1,61 @@
+//! Files that people write, read so that every mistake names its file and line.
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use crate::error::SetupError;
+use crate::text::reword_unknown;
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, SetupError> {
+        let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidData => SetupError::in_file(path, "this is not UTF-8 text; save it as UTF-8"),
+            _ => SetupError::in_file(path, error),
+        })?;
+        Ok(Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") })
+    }
+
+    /// Reads each file, and each folder's files with that extension.
+    pub fn read_all(paths: &[PathBuf], extension: &str) -> Result<Vec<Self>, SetupError> {
+        find_files(paths, extension)?.iter().map(|path| Self::read(path)).collect()
+    }
+
+    pub fn toml<T: DeserializeOwned>(&self) -> Result<T, SetupError> {
+        // The error's own rendering quotes the line, which may hold a secret.
+        toml::from_str(&self.text).map_err(|error| {
+            self.error_at(error.span().map_or(0, |span| span.start), reword_unknown(error.message(), "key"))
+        })
+    }
+
+    pub fn line_of(&self, offset: usize) -> usize {
+        1 + memchr::memchr_iter(b'\n', &self.text.as_bytes()[..offset.min(self.text.len())]).count()
+    }
+
+    pub fn error_at(&self, offset: usize, problem: impl std::fmt::Display) -> SetupError {
+        SetupError::at_line(&self.path, self.line_of(offset), problem)
+    }
+}
+
+/// Each file named, and each folder's files with that extension at any depth, in name order.
+pub fn find_files(paths: &[PathBuf], extension: &str) -> Result<Vec<PathBuf>, SetupError> {
+    let mut files = Vec::new();
+    for path in paths {
+        // Hidden names are editors' swap files and the inner folders of mounted volumes.
+        let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        for entry in walk.filter_entry(|e| e.depth() == 0 || !e.file_name().as_encoded_bytes().starts_with(b".")) {
+            let entry = entry.map_err(|error| SetupError(error.to_string()))?;
+            let wanted = entry.path().extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+            if !entry.file_type().is_dir() && (wanted || entry.depth() == 0) {
+                files.push(entry.into_path());
+            }
+        }
+    }
+    Ok(files)
+}

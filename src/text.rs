@@ -1,0 +1,99 @@
+//! Small text helpers that every layer needs.
+
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
+/// At most `limit` bytes, with a mark where something was cut.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(format!("{}…", &text[..text.floor_char_boundary(limit)]))
+}
+
+/// Enough of an agent's or a host's text to recognise it in a message.
+pub fn excerpt(text: &str) -> Cow<'_, str> {
+    shorten(text, 200)
+}
+
+/// Spells out whatever could move a terminal's cursor, or hide or reorder what a person reads.
+pub fn one_line(text: &str) -> String {
+    escape(text, &[])
+}
+
+/// As [`one_line`], but line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    escape(text, &['\n', '\t'])
+}
+
+fn escape(text: &str, kept: &[char]) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let invisible = matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+        if (c.is_control() || invisible) && !kept.contains(&c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// The known word that `typed` most likely meant.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = excerpt(typed).to_lowercase();
+    known
+        .into_iter()
+        .map(|word| (strsim::jaro_winkler(&typed, &word.to_lowercase()), word))
+        .filter(|(likeness, _)| *likeness > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, word)| word)
+}
+
+/// `; did you mean …?`, or nothing.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, known).map_or_else(String::new, |word| format!("; did you mean `{word}`?"))
+}
+
+/// Serde lists every field or variant that it expected; a person wants the likely one.
+pub fn reword_unknown(message: &str, noun: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let noun = match message.split('`').next() {
+        Some("unknown field ") => noun,
+        Some("unknown variant ") => "value",
+        _ => return message.to_owned(),
+    };
+    let typed = quoted.next().unwrap_or_default();
+    let known: Vec<&str> = quoted.collect();
+    let advice = match suggestion(typed, known.iter().copied()) {
+        none if none.is_empty() && !known.is_empty() => format!("; known: {}", known.join(", ")),
+        likely => likely,
+    };
+    format!("unknown {noun} `{}`{advice}", excerpt(typed))
+}
+
+pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// `bytes` unguessable bytes, in hex.
+pub fn random_hex(bytes: usize) -> String {
+    hex::encode(rand::random_iter().take(bytes).collect::<Vec<u8>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_direction_marks_are_spelt_out() {
+        assert_eq!(one_line("a\u{1b}[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+        assert_eq!(printable("a\r\n\tb"), "a\\r\n\tb");
+    }
+
+    #[test]
+    fn shortening_keeps_characters_whole() {
+        assert_eq!(shorten("日本語", 4), "日…");
+    }
+}
