@@ -62,6 +62,9 @@ pub struct Run {
     /// Folders whose own settings can make the program run other programs.
     #[serde(skip)]
     pub repositories: Vec<String>,
+    /// The same for fixed places, such as a server's config folder.
+    #[serde(skip)]
+    pub obeys: Vec<String>,
 }
 
 /// How much the catalogue can say about a stage, from most to least.

@@ -3,11 +3,21 @@
 //! Each module imports only from those below it here. `docs/architecture.md` follows a call through them.
 
 pub mod cli;
+pub mod demo;
+
+pub mod mcp;
 
 pub mod review;
 
+pub mod tools;
+
+pub mod ssh;
+
+pub mod gate;
+
 pub mod plan;
 
+pub mod audit;
 pub mod policy;
 
 pub mod config;

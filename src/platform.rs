@@ -69,3 +69,15 @@ pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
 pub fn in_own_group(command: &mut tokio::process::Command) -> &mut tokio::process::Command {
     command.process_group(0)
 }
+
+/// Excludes other processes from a folder until the result is dropped.
+pub fn lock_dir(path: &Path) -> io::Result<File> {
+    let folder = File::open(path)?;
+    folder.lock()?;
+    Ok(folder)
+}
+
+/// The file's type and permission bits.
+pub fn mode(metadata: &Metadata) -> u32 {
+    metadata.mode()
+}

@@ -50,6 +50,10 @@ static BUILT_IN: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
     SHAPES.iter().map(|(kind, shape)| (*kind, compile(shape).expect("the shapes are valid"))).collect()
 });
 
+pub fn warm_up() {
+    LazyLock::force(&BUILT_IN);
+}
+
 #[derive(Default)]
 pub struct Redactor {
     patterns: RwLock<Vec<Regex>>,
@@ -75,6 +79,12 @@ impl Redactor {
             Cow::Borrowed(_) => Cow::Borrowed(text),
             Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
         }
+    }
+
+    pub fn configured_secrets_only(&self, text: &str) -> String {
+        let hide =
+            |text: String, secret: &SecretString| text.replace(secret.expose_secret(), &format!("{MARKER}secret]"));
+        self.secrets.read().iter().fold(text.to_owned(), hide)
     }
 
     /// Redacts every string and key in place, and says whether any changed.

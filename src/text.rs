@@ -73,6 +73,20 @@ pub fn reword_unknown(message: &str, noun: &str) -> String {
     format!("unknown {noun} `{}`{advice}", excerpt(typed))
 }
 
+/// The nearest place at or before `at` that splits no UTF-8 character.
+pub fn utf8_end(bytes: &[u8], at: usize) -> usize {
+    (at.saturating_sub(3)..=at).rev().find(|&place| starts_character(bytes, place)).unwrap_or(at)
+}
+
+/// The nearest such place at or after `at`.
+pub fn utf8_start(bytes: &[u8], at: usize) -> usize {
+    (at..=at + 3).find(|&place| starts_character(bytes, place)).unwrap_or(at)
+}
+
+fn starts_character(bytes: &[u8], place: usize) -> bool {
+    bytes.get(place).is_none_or(|byte| byte & 0xc0 != 0x80)
+}
+
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -1,14 +1,24 @@
 //! The command line: one file for each subcommand.
 
+mod approvals;
+mod audit;
+mod call;
+mod demo;
+mod lock;
 mod policy;
+mod serve;
+mod trust;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
-use crate::config::Config;
+use crate::audit::{Event, Log};
+use crate::config::{Config, LOCAL_AGENT, Storage};
 use crate::error::SetupError;
 use crate::text::printable;
 
@@ -22,12 +32,62 @@ struct Cli {
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     json: bool,
+    /// How much to say on standard error: error, warn, info or debug
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve MCP on standard input and output
+    Serve {
+        /// The agent that the client acts as
+        #[arg(long = "as", default_value = LOCAL_AGENT, value_name = "NAME")]
+        agent: String,
+    },
+    /// Play a short incident on an embedded host, with no set-up
+    Demo {
+        /// Offer that host to your own MCP client instead
+        #[arg(long)]
+        serve: bool,
+    },
+    /// Make one tool call through the gate
+    Call {
+        tool: String,
+        /// The arguments as a JSON object, or - to read it from standard input
+        #[arg(value_name = "JSON")]
+        args: Option<String>,
+        #[arg(long = "as", default_value = LOCAL_AGENT, value_name = "NAME")]
+        agent: String,
+    },
+    /// Accept a server's host key
+    Trust {
+        server: String,
+        /// Accept it only if it has this fingerprint (SHA256:…)
+        #[arg(long)]
+        fingerprint: Option<String>,
+        /// Do not ask, even on a terminal
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Answer asks from outside the agent's client
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// The stop switch: deny calls and void approvals
+    Lock {
+        #[command(flatten)]
+        scope: lock::Scope,
+        /// End running commands too
+        #[arg(long)]
+        kill: bool,
+    },
+    /// Lift locks
+    Unlock(lock::Scope),
+    /// Check the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Check, explain and test the policy, with no host
     #[command(subcommand)]
     Policy(policy::Command),
@@ -47,7 +107,9 @@ impl Status {
 }
 
 pub fn main() -> ExitCode {
-    let status = run(Cli::parse()).unwrap_or_else(|error| {
+    let cli = Cli::parse();
+    let _diagnostics = start_diagnostics(cli.log_level);
+    let status = run(cli).unwrap_or_else(|error| {
         eprintln!("sshgate: {}", printable(&error.0));
         Status::Misused
     });
@@ -57,8 +119,50 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<Status, SetupError> {
     let config = || cli.config.clone().map_or_else(Config::default_path, Ok);
     match cli.command {
+        Command::Serve { agent } => block_on(serve::run(&config()?, &agent)),
+        Command::Demo { serve } => block_on(demo::run(serve)),
+        Command::Call { tool, args, agent } => block_on(call::run(&config()?, agent, tool, args, cli.json)),
+        Command::Trust { server, fingerprint, yes } => {
+            block_on(trust::run(&config()?, &server, fingerprint.as_deref(), yes))
+        }
+        Command::Approvals(command) => approvals::run(command, &config()?, cli.json),
+        Command::Lock { scope, kill } => lock::lock(&config()?, scope, kill),
+        Command::Unlock(scope) => lock::unlock(&config()?, scope),
+        Command::Audit(command) => audit::run(command, &config()?, cli.json),
         Command::Policy(command) => policy::run(command, &config()?, cli.json),
     }
+}
+
+/// One thread: a call's steps follow each other, and each hand-over between threads would add to its time.
+fn block_on(work: impl Future<Output = Result<Status, SetupError>>) -> Result<Status, SetupError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(work);
+    // A read of standard input may still be blocked.
+    runtime.shutdown_background();
+    status
+}
+
+/// Only our own messages: the libraries' debug lines hold whole arguments and results.
+fn start_diagnostics(level: LevelFilter) -> tracing_appender::non_blocking::WorkerGuard {
+    let (writer, guard) = tracing_appender::non_blocking::NonBlockingBuilder::default()
+        .buffered_lines_limit(1024)
+        .finish(std::io::stderr());
+    let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("sshgate", level)).init();
+    // The shell parser's panics are caught and answered, so they are no news.
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|location| location.file().contains("brush-parser")) {
+            usual(panic);
+        }
+    }));
+    guard
+}
+
+/// Puts an operator's act in the log, signed and synced.
+fn record(storage: &Storage, event: &Event) -> Result<(), SetupError> {
+    let log = Log::open(storage)?;
+    log.append(event).and_then(|_| log.seal()).map_err(|error| SetupError::in_file(&storage.audit_dir, error))
 }
 
 /// Prints one line, in which no agent's or host's text can control the terminal.

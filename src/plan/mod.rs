@@ -16,6 +16,7 @@ mod schema;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 pub use check_policy::Subject;
 pub use command::Command;
@@ -24,6 +25,7 @@ pub use offline::{Assessment, StandIns, assess};
 pub use read_file::{Encoding, Part, Read};
 pub use request::{Request, TOOLS, Tool};
 
+use crate::config::Server;
 use crate::effect::Effect;
 use crate::error::{Result, SetupError};
 use crate::facts::{Question, Route};
@@ -68,6 +70,18 @@ impl Plan {
             self.routes.clear();
         }
         self
+    }
+
+    pub fn command(&self) -> Option<&Command> {
+        match &self.action {
+            Action::Command(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    /// For the whole call: queueing, connecting and every round.
+    pub fn timeout(&self, server: &Server) -> Duration {
+        self.command().map_or(server.sftp_timeout, |command| command.timeout)
     }
 
     /// What it will do, for the approver.

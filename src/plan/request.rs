@@ -22,8 +22,8 @@ use crate::text::{excerpt, reword_unknown, suggestion};
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// Whether any policy could let it change a host.
-    pub can_change: bool,
+    /// If not, no policy could let it change a host.
+    pub runs_commands: bool,
     /// Whether a server's config gives it anything to do. Hiding a tool is never the control.
     pub is_enabled: fn(&Policy, &Server) -> bool,
     parse: fn(Value) -> serde_json::Result<Box<dyn Planner>>,
@@ -42,7 +42,7 @@ pub static TOOLS: [Tool; 6] = [
         "Says whether a command or tool call would be allowed, and why. Nothing runs.",
         |_, _| true,
     ),
-    Tool::changing::<ExecuteCommand>(
+    Tool::running::<ExecuteCommand>(
         "execute-command",
         "Runs a shell line on a server. Pipes, lists, redirects and globs are judged stage by stage; \
          avoid variables, $(…) and loops, which cannot be judged. There is no terminal.",
@@ -52,7 +52,7 @@ pub static TOOLS: [Tool; 6] = [
                 || policy.cedar_ids().next().is_some()
         },
     ),
-    Tool::changing::<RunTemplate>("run-template", "Runs one of these prepared commands:", |policy, server| {
+    Tool::running::<RunTemplate>("run-template", "Runs one of these prepared commands:", |policy, server| {
         policy.config.templates.iter().any(|template| template.is_on(server))
     }),
     Tool::reading::<ReadFile>(
@@ -78,7 +78,7 @@ impl Tool {
         Self {
             name,
             description,
-            can_change: false,
+            runs_commands: false,
             is_enabled,
             parse: |args| Ok(Box::new(serde_json::from_value::<A>(args)?)),
             generate_schema: schema::flat::<A>,
@@ -86,13 +86,13 @@ impl Tool {
         }
     }
 
-    const fn changing<A: Planner + DeserializeOwned + JsonSchema + 'static>(
+    const fn running<A: Planner + DeserializeOwned + JsonSchema + 'static>(
         name: &'static str,
         description: &'static str,
         is_enabled: fn(&Policy, &Server) -> bool,
     ) -> Self {
         let mut tool = Self::reading::<A>(name, description, is_enabled);
-        tool.can_change = true;
+        tool.runs_commands = true;
         tool
     }
 

@@ -54,7 +54,11 @@ impl<'a> Evidence<'a> {
             let found = || patterns.iter().find(|pattern| pattern.allows(&run.command, name_length));
             if vouched { Some(("", "")) } else { found().map(|pattern| (key, pattern.text.as_str())) }
         };
-        let is_planted = run.repositories.iter().any(|folder| paths::is_writable_repository(folder, server));
+        let is_planted = run.repositories.iter().any(|folder| paths::is_writable_repository(folder, server))
+            || run
+                .obeys
+                .iter()
+                .any(|folder| server.writable_remote_paths.iter().any(|root| crate::path::overlap(folder, &root.0)));
         Self {
             denied: watching("blacklist", &server.blacklist, &run.raw),
             asks: watching("ask", &server.ask, &[]),

@@ -74,7 +74,7 @@ fn about_run(id: &str, run: &Run, evidence: &Evidence, server: &Server) -> (Stri
     let class = match &run.why {
         Some(why) => why.clone(),
         None if evidence.class != run.class => {
-            format!("`{}` would obey settings in a repository that the agent can write", run.program)
+            format!("`{}` would obey settings that the agent can write", run.program)
         }
         None => String::new(),
     };

@@ -60,6 +60,16 @@ impl From<Body> for Step {
     }
 }
 
+/// How many stages start sudo. Each gets a prompt of its own, numbered from 1.
+pub fn count_sudo(steps: &[Step]) -> usize {
+    let count = |stage: &Stage| match &stage.body {
+        Body::Program(program) => program.sudo.iter().count(),
+        Body::Group(steps) => count_sudo(steps),
+        Body::Enter(_) => 0,
+    };
+    steps.iter().flat_map(|step| &step.stages).map(count).sum()
+}
+
 /// The line must be the last thing that its shell runs.
 pub fn render(steps: &[Step], form: Form) -> String {
     let mut renderer = Renderer { form, line: String::new(), prompts: 0 };
@@ -136,12 +146,12 @@ impl Renderer {
         let (user, command) = (quote(user), join(command));
         self.prompts += 1;
         let prompt = format!("\"$prompts/{}\"", self.prompts);
-        let (before, options) = match self.form {
+        let options = match self.form {
             Form::Shown => return self.line.extend([&sudo, " -u ", &user, " -- ", &command]),
-            Form::Sent { sudo_password: true } => (format!("await_prompt {prompt}; "), format!("-A -k -p {prompt}")),
-            Form::Sent { sudo_password: false } => (String::new(), "-n -k".to_owned()),
+            Form::Sent { sudo_password: true } => format!("-A -k -p {prompt}"),
+            Form::Sent { sudo_password: false } => "-n -k".to_owned(),
         };
-        let run = format!("(exec {sudo} {options} -u {user} -- {command} 8>&- 9<&-)");
-        let _ = write!(self.line, "{{ {before}{run} || sudo_failed $? {prompt} -u {user} -- {command}; }}");
+        let run = format!("(exec {sudo} {options} -u {user} -- {command})");
+        let _ = write!(self.line, "{{ {run} || sudo_failed $? {prompt} -u {user} -- {command}; }}");
     }
 }

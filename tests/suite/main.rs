@@ -1,1 +1,23 @@
+//! Black-box tests: the real binary against a real sshd. Run them with `tests/run`.
 
+#![allow(clippy::unwrap_used)]
+
+mod lab;
+
+mod approvals;
+mod audit;
+mod catalogue;
+mod commands;
+mod config;
+mod connections;
+mod files;
+mod locks;
+mod mcp;
+mod parser;
+mod paths;
+mod policy;
+mod policy_commands;
+mod redaction;
+mod reload;
+mod sudo;
+mod templates;

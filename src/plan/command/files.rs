@@ -95,7 +95,7 @@ impl Planner<'_, '_> {
         let (touches, is_tree) = match role {
             Role::List => (vec![how.with(Access::List)], false),
             Role::Read | Role::ReadTree => (vec![read], role == Role::ReadTree),
-            Role::Write | Role::WriteTree => (vec![write], role == Role::WriteTree),
+            Role::Write | Role::Output | Role::WriteTree => (vec![write], role == Role::WriteTree),
             Role::Edit => (vec![read, write], false),
             Role::Delete | Role::DeleteTree => (vec![delete], role == Role::DeleteTree),
             Role::Move => (vec![read.itself(), delete], true),
@@ -216,6 +216,7 @@ fn is_no_file(program: &str, used: &Use, has_target: bool) -> bool {
     match (used.value, used.role) {
         ("-" | "/dev/stdin", Role::Read) => !has_target,
         ("/dev/null", Role::Read | Role::ReadTree | Role::List) => true,
+        ("-" | "/dev/null" | "/dev/stdout" | "/dev/stderr", Role::Output) => true,
         ("/dev/null" | "/dev/stdout" | "/dev/stderr", Role::Write) => !used.is_operand || program == "tee",
         _ => false,
     }

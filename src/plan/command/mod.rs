@@ -41,7 +41,7 @@ pub struct Command {
     pub cwd: Option<String>,
     pub stdin: Option<String>,
     pub timeout: Duration,
-    pub uses_sudo: bool,
+    pub sudo_stages: usize,
     /// It cannot disturb the shell that runs it, so that shell may run the next line too.
     pub is_tame: bool,
     /// It changes nothing, so a caller may safely repeat it.
@@ -314,11 +314,10 @@ impl<'d, 'a> Planner<'d, 'a> {
                 |(template, _)| if template.sudo { Vouched::SudoWhitelist } else { Vouched::Whitelist },
             );
         let mut raw = [text].into_iter().chain(stdin).map(str::to_owned).collect();
-        let (mut uses_sudo, mut is_known) = (false, true);
+        let (sudo_stages, mut is_known) = (render::count_sudo(steps), true);
         for effect in &mut self.draft.effects[first..] {
             if let Effect::Run(run) = effect {
                 (run.vouched, run.raw) = (vouched, std::mem::take(&mut raw));
-                uses_sudo |= run.sudo.is_some();
                 is_known &= run.class == Class::Known;
             }
         }
@@ -328,8 +327,8 @@ impl<'d, 'a> Planner<'d, 'a> {
             cwd,
             stdin: stdin.map(str::to_owned),
             timeout,
-            uses_sudo,
-            is_tame: is_known && !uses_sudo && stdin.is_none(),
+            sudo_stages,
+            is_tame: is_known && sudo_stages == 0 && stdin.is_none(),
             only_reads: only_reads(&self.draft.effects[first..]),
         };
         Planned { command, parameters: self.parameters }

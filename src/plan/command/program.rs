@@ -102,6 +102,7 @@ impl Planner<'_, '_> {
                 why,
                 sudo: scope.sudo.as_deref().map(str::to_owned),
                 spellings: self.spellings(name, &command, &words, scope),
+                obeys: entry.map(|entry| entry.obeys().to_vec()).unwrap_or_default(),
                 ..Run::default()
             })));
         }

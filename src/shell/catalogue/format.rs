@@ -26,6 +26,7 @@ pub struct Entry {
     pub when: Vec<When>,
     pub values: BTreeMap<String, Value>,
     pub sets: BTreeMap<String, String>,
+    pub obeys: Vec<String>,
     pub builtin: bool,
     pub interpreter: bool,
     pub examples: Examples,
@@ -45,10 +46,14 @@ pub struct When {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "a regex, or a table with `matches`, `except` or `role`")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a regex, or a table with `matches`, `except`, `role` or `otherwise`"
+)]
 pub enum Value {
     Matches(String),
-    Detailed { matches: Option<String>, except: Option<String>, role: Option<String> },
+    Detailed { matches: Option<String>, except: Option<String>, role: Option<String>, otherwise: Option<Class> },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -17,6 +17,7 @@ pub enum Role {
     List,
     Read,
     Write,
+    Output,
     Edit,
     Delete,
     ReadTree,
@@ -37,11 +38,12 @@ pub enum Role {
     Guess,
 }
 
-const ROLES: [(&str, Role); 22] = [
+const ROLES: [(&str, Role); 23] = [
     ("text", Role::Text),
     ("list", Role::List),
     ("read", Role::Read),
     ("write", Role::Write),
+    ("write-or-stdout", Role::Output),
     ("edit", Role::Edit),
     ("delete", Role::Delete),
     ("read-tree", Role::ReadTree),
@@ -68,6 +70,8 @@ pub struct Kind {
     pub role: Role,
     matches: Option<Regex>,
     except: Option<Regex>,
+    /// What any other value makes of the command.
+    pub otherwise: Class,
 }
 
 impl Kind {
@@ -118,8 +122,10 @@ pub struct Level {
 }
 
 pub fn compile(program: &Entry) -> Result<Level, String> {
-    let mut kinds: HashMap<&str, Kind> =
-        ROLES.iter().map(|&(name, role)| (name, Kind { role, matches: None, except: None })).collect();
+    let mut kinds: HashMap<&str, Kind> = ROLES
+        .iter()
+        .map(|&(name, role)| (name, Kind { role, matches: None, except: None, otherwise: Class::Unknown }))
+        .collect();
     for (name, value) in &program.values {
         if kinds.insert(name, kind(value).map_err(|problem| format!("value `{name}`: {problem}"))?).is_some() {
             return Err(format!("value `{name}` has the name of a role"));
@@ -134,15 +140,18 @@ fn role(name: &str) -> Result<Role, String> {
 }
 
 fn kind(value: &Value) -> Result<Kind, String> {
-    let (matches, except, name) = match value {
-        Value::Matches(matches) => (Some(matches), None, None),
-        Value::Detailed { matches, except, role } => (matches.as_ref(), except.as_ref(), role.as_deref()),
+    let (matches, except, name, otherwise) = match value {
+        Value::Matches(matches) => (Some(matches), None, None, None),
+        Value::Detailed { matches, except, role, otherwise } => {
+            (matches.as_ref(), except.as_ref(), role.as_deref(), *otherwise)
+        }
     };
     let regex = |pattern: &str| {
         RegexBuilder::new(pattern).dot_matches_new_line(true).build().map_err(|error| error.to_string())
     };
     Ok(Kind {
         role: role(name.unwrap_or("text"))?,
+        otherwise: otherwise.unwrap_or(Class::Unknown).max(Class::Changes),
         matches: matches.map(|pattern| regex(&format!(r"\A(?:{pattern})\z"))).transpose()?,
         except: except.map(|pattern| regex(pattern)).transpose()?,
     })

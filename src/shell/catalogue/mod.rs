@@ -61,6 +61,10 @@ impl Program {
         self.entry.builtin
     }
 
+    pub fn obeys(&self) -> &[String] {
+        &self.entry.obeys
+    }
+
     pub fn has_subcommands(&self) -> bool {
         !self.entry.commands.is_empty()
     }

@@ -214,7 +214,11 @@ impl<'a> Reader<'a, '_> {
 
     fn add(&mut self, kind: &Kind, value: &'a str, index: usize, is_operand: bool) {
         if !kind.admits(value) {
-            self.give_up(index, || format!("is not known to be safe with `{}`", excerpt(value)));
+            let why = || format!("is not known to be safe with `{}`", excerpt(value));
+            match kind.otherwise {
+                Class::Unknown => self.give_up(index, why),
+                class => self.reading.raise(class, why),
+            }
         }
         self.reading.uses.push(Use { role: kind.role, value, index: Some(index), is_operand });
     }

@@ -1,0 +1,283 @@
+//! Writing: lock, find the tail, append, unlock, sync.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use ed25519_dalek::SigningKey;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::files::{self, Backward, without_newline};
+use super::record::{Event, Link, NO_PREVIOUS, Record, VERSION};
+use super::signing::{self, Checkpoint};
+use crate::config::Storage;
+use crate::error::SetupError;
+use crate::platform;
+use crate::text::sha256_hex;
+
+const CHECKPOINT_RECORDS: usize = 100;
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A sync this quick costs less on the calling thread than handing it to another one does.
+const QUICK_SYNC: Duration = Duration::from_millis(2);
+
+pub struct Log {
+    folder: PathBuf,
+    kept_path: PathBuf,
+    key: SigningKey,
+    state: Mutex<State>,
+    /// Held by the one call that syncs for all that wait.
+    durable: tokio::sync::Mutex<Durable>,
+    /// After a failed sync the kernel may have dropped the pages, so a later success proves nothing.
+    sync_failed: AtomicBool,
+    checkpoint_made: Notify,
+}
+
+struct State {
+    tail: Tail,
+    /// How many of this process's records no checkpoint follows.
+    unsigned: usize,
+    /// Written to the log, but not yet kept outside it.
+    unkept: Option<Checkpoint>,
+}
+
+/// The end of the chain, as last seen under the lock.
+struct Tail {
+    path: PathBuf,
+    file: Arc<File>,
+    /// The file's identity and length. While they hold, nobody else has written.
+    stamp: ((u64, u64), u64),
+    seq: u64,
+    prev: String,
+    torn: Vec<String>,
+    lacks_newline: bool,
+}
+
+struct Durable {
+    seq: u64,
+    last_sync: Duration,
+}
+
+impl Log {
+    /// Fails if the log lacks the checkpoint that was kept outside it.
+    pub fn open(storage: &Storage) -> Result<Self, SetupError> {
+        let log = Self::open_unchecked(storage)?;
+        match log.missing_checkpoint().map_err(|error| SetupError::in_file(&log.folder, error))? {
+            None => Ok(log),
+            Some(seq) => Err(SetupError::in_file(
+                &log.folder,
+                format!(
+                    "the audit log is behind its checkpoint: record {seq} was signed, and is gone or changed. \
+                     Run `sshgate audit verify`; to go on, record the loss with `sshgate audit accept-gap`"
+                ),
+            )),
+        }
+    }
+
+    /// Records that the kept checkpoint is lost, and returns its number; nothing if it is not.
+    pub fn accept_gap(storage: &Storage, by: String) -> Result<Option<u64>, SetupError> {
+        let log = Self::open_unchecked(storage)?;
+        // A kept checkpoint that cannot be read is a loss too, of unknown extent.
+        let missing = log.missing_checkpoint().unwrap_or(Some(0));
+        if let Some(missing) = missing {
+            log.append(&Event::Gap { missing, by })?;
+            log.seal_over(true)?;
+        }
+        Ok(missing)
+    }
+
+    fn open_unchecked(storage: &Storage) -> Result<Self, SetupError> {
+        for folder in [&storage.state_dir, &storage.audit_dir] {
+            platform::create_private_dir(folder).map_err(|error| SetupError::in_file(folder, error))?;
+        }
+        let folder = storage.audit_dir.clone();
+        let tail = platform::lock_dir(&folder)
+            .and_then(|_lock| Tail::find(&folder))
+            .map_err(|error| SetupError::in_file(&folder, error))?;
+        Ok(Self {
+            kept_path: Checkpoint::kept_path(storage),
+            key: signing::signing_key(storage)?,
+            folder,
+            state: Mutex::new(State { tail, unsigned: 0, unkept: None }),
+            durable: tokio::sync::Mutex::new(Durable { seq: 0, last_sync: Duration::ZERO }),
+            sync_failed: AtomicBool::new(false),
+            checkpoint_made: Notify::new(),
+        })
+    }
+
+    fn missing_checkpoint(&self) -> io::Result<Option<u64>> {
+        let Some(kept) = Checkpoint::read(&self.kept_path)? else { return Ok(None) };
+        let _lock = platform::lock_dir(&self.folder)?;
+        let mut lines = Backward::new(files::list(&self.folder)?);
+        while let Some(line) = lines.previous()? {
+            if Link::parse(&line).is_some_and(|link| link.seq <= kept.seq) {
+                return Ok((without_newline(&line) != kept.line).then_some(kept.seq));
+            }
+        }
+        Ok(Some(kept.seq))
+    }
+
+    /// Returns the record's number. It outlives this process, but not yet a power cut.
+    pub fn append(&self, event: &Event) -> io::Result<u64> {
+        let mut state = self.state.lock();
+        let _lock = self.lock_tail(&mut state.tail)?;
+        state.tail.append(event, None)?;
+        let seq = state.tail.seq;
+        state.unsigned += 1;
+        // The record stands even if its checkpoint does not fit; the next one tries again.
+        if state.unsigned >= CHECKPOINT_RECORDS && self.checkpoint(&mut state).is_ok() {
+            self.checkpoint_made.notify_one();
+        }
+        Ok(seq)
+    }
+
+    /// Appends and waits until the record is on disk. Calls that wait together share one sync.
+    pub async fn append_durably(self: &Arc<Self>, event: &Event) -> io::Result<()> {
+        let seq = self.append(event)?;
+        tokio::task::yield_now().await;
+        let mut durable = self.durable.lock().await;
+        if durable.seq < seq {
+            let (log, began) = (self.clone(), Instant::now());
+            durable.seq = match durable.last_sync < QUICK_SYNC {
+                true => log.sync()?,
+                false => tokio::task::spawn_blocking(move || log.sync()).await??,
+            };
+            durable.last_sync = began.elapsed();
+        }
+        Ok(())
+    }
+
+    /// Signs what this process has written, syncs, and keeps the checkpoint outside the log.
+    pub fn seal(&self) -> io::Result<()> {
+        self.seal_over(false)
+    }
+
+    /// Seals for as long as it is polled.
+    pub async fn keep_sealing(self: &Arc<Self>) {
+        loop {
+            let _ = tokio::time::timeout(CHECKPOINT_INTERVAL, self.checkpoint_made.notified()).await;
+            let log = self.clone();
+            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || log.seal()).await {
+                tracing::warn!("the audit log could not be signed: {error}");
+            }
+        }
+    }
+
+    fn seal_over(&self, replace_newer: bool) -> io::Result<()> {
+        let unkept = {
+            let mut state = self.state.lock();
+            if state.unsigned > 0 {
+                let _lock = self.lock_tail(&mut state.tail)?;
+                self.checkpoint(&mut state)?;
+            }
+            state.unkept.take()
+        };
+        // In this order, or a crash would leave the log behind its checkpoint.
+        unkept.map_or(Ok(()), |checkpoint| self.sync().and_then(|_| checkpoint.keep(&self.kept_path, replace_newer)))
+    }
+
+    fn checkpoint(&self, state: &mut State) -> io::Result<()> {
+        let event = Event::Checkpoint { key: hex::encode(self.key.verifying_key()), sig: None };
+        let line = state.tail.append(&event, Some(&self.key))?;
+        (state.unsigned, state.unkept) = (0, Some(Checkpoint { seq: state.tail.seq, line }));
+        Ok(())
+    }
+
+    /// Returns the number of the last record that it covers.
+    fn sync(&self) -> io::Result<u64> {
+        let (file, seq) = {
+            let state = self.state.lock();
+            (state.tail.file.clone(), state.tail.seq)
+        };
+        file.sync_data().inspect_err(|_| self.sync_failed.store(true, Ordering::SeqCst))?;
+        self.check_health().map(|()| seq)
+    }
+
+    fn check_health(&self) -> io::Result<()> {
+        match self.sync_failed.load(Ordering::SeqCst) {
+            true => Err(io::Error::other("an earlier sync failed; check the disk and restart the gateway")),
+            false => Ok(()),
+        }
+    }
+
+    fn lock_tail(&self, tail: &mut Tail) -> io::Result<File> {
+        self.check_health()?;
+        let lock = platform::lock_dir(&self.folder)?;
+        if tail.path.metadata().map(|metadata| stamp(&metadata)).ok() != Some(tail.stamp) {
+            let found = Tail::find(&self.folder)?;
+            if found.seq < tail.seq {
+                return Err(io::Error::other(format!(
+                    "record {} has gone from the log; run `sshgate audit verify`",
+                    tail.seq
+                )));
+            }
+            *tail = found;
+        }
+        Ok(lock)
+    }
+}
+
+fn stamp(metadata: &std::fs::Metadata) -> ((u64, u64), u64) {
+    (platform::file_id(metadata), metadata.len())
+}
+
+impl Tail {
+    fn find(folder: &std::path::Path) -> io::Result<Self> {
+        let paths = files::list(folder)?;
+        let path = paths.last().cloned().unwrap_or_else(|| folder.join(files::name(1)));
+        let file = platform::private_file().append(true).create(true).open(&path)?;
+        if paths.is_empty() {
+            folder.ancestors().take(2).try_for_each(platform::sync_dir)?;
+        }
+        let stamp = stamp(&file.metadata()?);
+        let (mut hashes, mut seq, mut lacks_newline) = (Vec::new(), 0, false);
+        let mut lines = Backward::new(paths);
+        while seq == 0
+            && let Some(line) = lines.previous()?
+        {
+            lacks_newline |= hashes.is_empty() && stamp.1 > 0 && !line.ends_with(b"\n");
+            hashes.push(sha256_hex(without_newline(&line)));
+            seq = Link::parse(&line).map_or(0, |link| link.seq);
+        }
+        if seq == 0 {
+            hashes.push(NO_PREVIOUS.to_owned());
+        }
+        hashes.reverse();
+        Ok(Self {
+            path,
+            file: Arc::new(file),
+            stamp,
+            seq,
+            prev: hashes.pop().unwrap_or_default(),
+            torn: hashes,
+            lacks_newline,
+        })
+    }
+
+    /// Returns the line that it wrote.
+    fn append(&mut self, event: &Event, signer: Option<&SigningKey>) -> io::Result<Vec<u8>> {
+        let time = format!("{:.6}", jiff::Timestamp::now());
+        let seq = self
+            .seq
+            .checked_add(1)
+            .ok_or_else(|| io::Error::other("the log's last record has an impossible number"))?;
+        let mut line =
+            serde_json::to_vec(&Record { v: VERSION, seq, time, prev: &self.prev, torn: &self.torn, event })?;
+        if let Some(key) = signer {
+            signing::sign(&mut line, key);
+        }
+        let bytes = [if self.lacks_newline { &b"\n"[..] } else { b"" }, &line, b"\n"].concat();
+        if let Err(error) = self.file.write_all(&bytes) {
+            // Nobody has seen the part that fitted. If it cannot be taken back, it is chained as a torn line.
+            let _ = self.file.set_len(self.stamp.1);
+            return Err(error);
+        }
+        self.stamp.1 += bytes.len() as u64;
+        (self.seq, self.prev, self.torn, self.lacks_newline) = (seq, sha256_hex(&line), Vec::new(), false);
+        Ok(line)
+    }
+}

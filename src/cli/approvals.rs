@@ -1,0 +1,63 @@
+//! `sshgate approvals …`
+
+use std::path::Path;
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Status, print, record, say, say_json};
+use crate::config::Storage;
+use crate::error::SetupError;
+use crate::gate::{Answer, Approvals, Ask};
+use crate::platform;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the asks that wait for an answer
+    List,
+    /// Let the call run once, when the agent repeats it
+    Approve {
+        id: String,
+    },
+    Deny {
+        id: String,
+    },
+}
+
+pub fn run(command: Command, config: &Path, json: bool) -> Result<Status, SetupError> {
+    let storage = Storage::load(config)?;
+    let approvals = Approvals::new(&storage.state_dir);
+    let (id, approve) = match command {
+        Command::List => return list(approvals.list()?, json),
+        Command::Approve { id } => (id, true),
+        Command::Deny { id } => (id, false),
+    };
+    let answer = Answer { approve, by: platform::operator(), via: "terminal" };
+    let Some(ask) = approvals.answer(&id, &answer, |event| record(&storage, event).map_err(std::io::Error::other))?
+    else {
+        say!("there is no ask {id}; it may have expired, been used, or been voided by a lock");
+        return Ok(Status::Failed);
+    };
+    print(&ask.question());
+    say!("{} {id}", if approve { "approved" } else { "denied" });
+    Ok(Status::Fine)
+}
+
+fn list(mut asks: Vec<Ask>, json: bool) -> Result<Status, SetupError> {
+    asks.retain(|ask| ask.note.answer.is_none());
+    if json {
+        let describe = |ask: &Ask| {
+            json!({
+                "id": ask.note.id, "call": ask.call, "agent": ask.agent, "server": ask.server, "tool": ask.tool,
+                "what": ask.what, "why": ask.why, "reason": ask.reason, "expires": ask.expires,
+            })
+        };
+        say_json(&asks.iter().map(describe).collect::<Vec<_>>());
+    } else if asks.is_empty() {
+        say!("nothing waits for approval");
+    } else {
+        asks.iter()
+            .for_each(|ask| print(&format!("{}  expires {:.0}\n{}\n", ask.note.id, ask.expires, ask.question())));
+    }
+    Ok(Status::Fine)
+}

@@ -1,0 +1,143 @@
+//! Proof that a plan was judged and its decision is on disk. Only the gate can make one, and none can
+//! be cloned, so code that reaches a host without the gate does not compile.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::locks::Lock;
+use crate::config::Server;
+use crate::error::{Code, Error};
+use crate::facts::Facts;
+use crate::plan::Plan;
+
+pub enum Admission {
+    Look(LookPermit),
+    Act(Permit),
+}
+
+/// Allows asking the host for the facts that a plan lacks, and nothing else.
+pub struct LookPermit(pub(super) Terms);
+
+/// Allows carrying out a plan, once.
+pub struct Permit(pub(super) Terms);
+
+/// What both permits carry.
+pub struct Terms {
+    pub(super) plan: Plan,
+    pub(super) server: Arc<Server>,
+    pub(super) facts: Facts,
+    pub(super) skipped: HashSet<String>,
+    pub(super) agent: String,
+    pub(super) deadline: Instant,
+    pub(super) cancelled: CancellationToken,
+    pub(super) locks: watch::Receiver<Vec<Lock>>,
+}
+
+/// Why work under a permit has to end early.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stop {
+    Timeout,
+    Cancelled,
+    Locked,
+}
+
+impl Terms {
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn server(&self) -> &Arc<Server> {
+        &self.server
+    }
+
+    /// The facts that the plan was judged by.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    /// The tree entries that are denied, and must be left out.
+    pub fn skipped(&self) -> &HashSet<String> {
+        &self.skipped
+    }
+
+    /// Resolves when the work must end.
+    pub async fn stopped(&self) -> Stop {
+        self.stopped_by(|_| true).await
+    }
+
+    /// The same for a command that has started, which only `lock --kill` ends.
+    pub async fn killed(&self) -> Stop {
+        self.stopped_by(|lock| lock.kill).await
+    }
+
+    async fn stopped_by(&self, counts: fn(&Lock) -> bool) -> Stop {
+        let mut locks = self.locks.clone();
+        let applies =
+            |locks: &Vec<Lock>| locks.iter().any(|lock| counts(lock) && lock.covers(&self.server.name, &self.agent));
+        tokio::select! {
+            biased;
+            true = async { locks.wait_for(applies).await.is_ok() } => Stop::Locked,
+            () = self.cancelled.cancelled() => Stop::Cancelled,
+            () = tokio::time::sleep_until(self.deadline) => Stop::Timeout,
+        }
+    }
+
+    /// Does `work` unless it is stopped first. `doing` completes "stopped while …".
+    pub async fn unless_stopped<T>(
+        &self,
+        doing: &str,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            stop = self.stopped() => Err(stop.error(self, &format!("while {doing}"))),
+            done = work => done,
+        }
+    }
+}
+
+impl Stop {
+    pub fn error(self, terms: &Terms, detail: &str) -> Error {
+        let limit = terms.plan.timeout(&terms.server).as_secs_f64();
+        match self {
+            Self::Timeout if terms.plan.command().is_some() => {
+                Code::CommandTimeout.error(format!("timed out after {limit} s {detail}"))
+            }
+            Self::Timeout => Code::OperationTimeout.error(format!("timed out after {limit} s {detail}")),
+            Self::Cancelled => Code::Cancelled.error(format!("cancelled {detail}")),
+            Self::Locked => Code::Locked.error(format!("stopped by an operator's lock {detail}")),
+        }
+    }
+}
+
+impl Deref for LookPermit {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.0
+    }
+}
+
+impl Deref for Permit {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.0
+    }
+}
+
+impl Deref for Admission {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        match self {
+            Self::Look(permit) => permit,
+            Self::Act(permit) => permit,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Notices changed config and policy files, and puts them in force whole or not at all.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Gate;
+use crate::audit::Event;
+use crate::config::Config;
+use crate::error::SetupError;
+use crate::plan::load_policy;
+use crate::platform;
+use crate::source::find_files;
+
+/// Polling sees every way that editors and volume mounts replace a file, on every file system.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+type Stamps = Vec<(PathBuf, Option<((u64, u64), u64, Option<SystemTime>)>)>;
+
+fn stamps(config: &Config) -> Stamps {
+    let files = [(&config.policies, "cedar"), (&config.catalogue, "toml")]
+        .map(|(paths, extension)| find_files(paths, extension).unwrap_or_default());
+    let stamp = |path: PathBuf| {
+        let stamp = path
+            .metadata()
+            .ok()
+            .map(|metadata| (platform::file_id(&metadata), metadata.len(), metadata.modified().ok()));
+        (path, stamp)
+    };
+    [config.path.clone()].into_iter().chain(files.into_iter().flatten()).map(stamp).collect()
+}
+
+impl Gate {
+    /// Follows the locks and the policy's files for as long as it is polled.
+    pub async fn watch_files(&self) {
+        // A change between loading and now would be missed, so the first look always loads.
+        let (mut loaded, mut seen) = (None, stamps(&self.policy().config));
+        let mut failed: Option<Config> = None;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            self.refresh_locks();
+            let policy = self.policy();
+            let now = stamps(failed.as_ref().unwrap_or(&policy.config));
+            // Half a file can be a valid policy that lacks its blacklist, so it has to lie still first.
+            if now == seen && loaded.as_ref() != Some(&now) {
+                let is_fine = self.reload(loaded.is_some()).await;
+                // The fix may come in a file that only the new config names.
+                failed = if is_fine { None } else { Config::load(&policy.config.path).ok() };
+                loaded = Some(now.clone());
+            }
+            seen = now;
+        }
+    }
+
+    async fn reload(&self, has_changed: bool) -> bool {
+        let old = self.policy();
+        let path = old.config.path.clone();
+        let loaded = tokio::task::spawn_blocking(move || load_policy(&path))
+            .await
+            .unwrap_or_else(|error| Err(SetupError(error.to_string())));
+        let loaded = loaded.and_then(|new| match new.config.storage == old.config.storage {
+            true => Ok(new),
+            false => {
+                Err(SetupError::in_file(&old.config.path, "`state_dir` and `audit.dir` only change with a restart"))
+            }
+        });
+        let event = match loaded {
+            Ok(new) if !has_changed && new.hash == old.hash => return true,
+            Ok(new) => {
+                tracing::info!("reloaded {}", new.config.path.display());
+                self.learn_secrets(&new);
+                let policy = new.hash.clone();
+                self.policy.send_replace(Arc::new(new));
+                Event::Reload { policy, error: None }
+            }
+            Err(error) => {
+                let error = self.redactor.text(&error.0).into_owned();
+                tracing::error!("the reload failed, so the old policy stays in force: {error}");
+                Event::Reload { policy: old.hash.clone(), error: Some(error) }
+            }
+        };
+        if let Err(error) = self.log.append(&event) {
+            tracing::warn!("the reload could not be recorded: {error}");
+        }
+        matches!(event, Event::Reload { error: None, .. })
+    }
+}

@@ -1,0 +1,142 @@
+//! Which host keys are trusted: a pinned one, or those of known_hosts as OpenSSH reads it.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use hmac::{Hmac, KeyInit, Mac};
+use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
+use russh::keys::{Algorithm, HashAlg, PublicKey};
+
+use crate::config::{HostKeyPin, Login};
+use crate::error::{Code, Result};
+use crate::platform;
+
+pub struct Trusted {
+    server: String,
+    /// The host's name in known_hosts.
+    name: String,
+    pin: Option<HostKeyPin>,
+    /// Each entry for the host, with its file and line.
+    entries: Vec<(Entry, String)>,
+    /// OpenSSH falls back on the entries without a port, but only to accept a key.
+    portless: Vec<(Entry, String)>,
+}
+
+pub fn fingerprint(key: &PublicKey) -> String {
+    key.fingerprint(HashAlg::Sha256).to_string()
+}
+
+impl Trusted {
+    pub fn load(server: &str, login: &Login) -> Result<Self> {
+        let host = login.host.to_lowercase();
+        let name = if login.port == 22 { host.clone() } else { format!("[{host}]:{}", login.port) };
+        let mut trusted = Self {
+            server: server.to_owned(),
+            name,
+            pin: login.host_key.clone(),
+            entries: Vec::new(),
+            portless: Vec::new(),
+        };
+        for path in login.known_hosts.iter().filter(|_| login.host_key.is_none()) {
+            let bytes = match std::fs::read(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                read => read.map_err(|error| {
+                    Code::HostKeyUnknown.error(format!("{} cannot be read: {error}", path.display()))
+                })?,
+            };
+            for (index, line) in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().enumerate() {
+                // A line that cannot be read costs only itself.
+                let Some(entry) = line.parse::<Entry>().ok().filter(|_| !line.trim_start().starts_with('#')) else {
+                    continue;
+                };
+                let place = format!("{}:{}", path.display(), index + 1);
+                if names(entry.host_patterns(), &trusted.name) {
+                    trusted.entries.push((entry, place));
+                } else if names(entry.host_patterns(), &host) {
+                    trusted.portless.push((entry, place));
+                }
+            }
+        }
+        Ok(trusted)
+    }
+
+    /// Whether a key of this type is on record, so that the host should be asked for it first.
+    pub fn expects(&self, algorithm: &Algorithm) -> bool {
+        let name = if matches!(algorithm, Algorithm::Rsa { .. }) { "ssh-rsa" } else { algorithm.as_str() };
+        let mut keys = self.entries.iter().chain(&self.portless).filter(|(entry, _)| entry.marker().is_none());
+        self.pin.as_ref().is_some_and(|pin| pin.algorithm.as_deref() == Some(name))
+            || keys.any(|(entry, _)| entry.public_key().algorithm().as_str() == name)
+    }
+
+    pub fn check(&self, key: &PublicKey) -> Result<()> {
+        let offered = fingerprint(key);
+        let described = format!("{} offers the {} key {offered}", self.name, key.algorithm());
+        let changed = |why: String, fix: String| {
+            let hint = format!(
+                "No credential was sent. Someone may be intercepting the connection. If the key really changed, the operator {fix}."
+            );
+            Err(Code::HostKeyChanged
+                .error(format!("{described}, {why}"))
+                .with("fingerprint", offered.as_str())
+                .hint(hint))
+        };
+        if let Some(pin) = &self.pin {
+            return match pin.fingerprint == offered {
+                true => Ok(()),
+                false => changed(format!("but host_key pins {}", pin.fingerprint), "updates host_key".to_owned()),
+            };
+        }
+        let is_offered = |(entry, _): &&(Entry, String)| entry.public_key().key_data() == key.key_data();
+        let is_plain = |(entry, _): &&(Entry, String)| entry.marker().is_none();
+        let mut everywhere = self.entries.iter().chain(&self.portless).filter(is_offered);
+        if let Some((_, place)) = everywhere.find(|(entry, _)| entry.marker() == Some(&Marker::Revoked)) {
+            return changed(format!("which {place} marks as revoked"), "has to give the host a new one".to_owned());
+        }
+        match self.entries.iter().find(is_plain) {
+            Some(_) if self.entries.iter().filter(is_plain).any(|entry| is_offered(&entry)) => Ok(()),
+            None if self.portless.iter().filter(is_plain).any(|entry| is_offered(&entry)) => Ok(()),
+            Some((_, place)) => changed(format!("but {place} has another"), format!("removes that line and runs `sshgate trust {}`", self.server)),
+            None => Err(Code::HostKeyUnknown.error(format!("{described}, which is not trusted yet")).with("fingerprint", offered.as_str()).hint(format!(
+                "No credential was sent. The operator compares that fingerprint with the host's own and runs `sshgate trust {}`.",
+                self.server
+            ))),
+        }
+    }
+
+    /// Returns the file that it wrote to.
+    pub fn add(&self, login: &Login, key: &PublicKey) -> io::Result<PathBuf> {
+        let path = login.known_hosts.first().ok_or(io::ErrorKind::NotFound)?;
+        path.parent().map_or(Ok(()), platform::create_private_dir)?;
+        let lacks_newline = std::fs::read(path).is_ok_and(|text| text.last().is_some_and(|last| *last != b'\n'));
+        let line = format!(
+            "{}{} {}\n",
+            if lacks_newline { "\n" } else { "" },
+            self.name,
+            key.to_openssh().map_err(io::Error::other)?
+        );
+        platform::private_file().append(true).create(true).open(path)?.write_all(line.as_bytes())?;
+        Ok(path.clone())
+    }
+}
+
+fn names(patterns: &HostPatterns, host: &str) -> bool {
+    match patterns {
+        HostPatterns::HashedName { salt, hash } => {
+            Hmac::<sha1::Sha1>::new_from_slice(salt).is_ok_and(|mac| mac.chain_update(host).verify_slice(hash).is_ok())
+        }
+        HostPatterns::Patterns(patterns) => {
+            let is_excluded =
+                patterns.iter().filter_map(|pattern| pattern.strip_prefix('!')).any(|pattern| matches(pattern, host));
+            !is_excluded && patterns.iter().any(|pattern| matches(pattern, host))
+        }
+    }
+}
+
+/// Only `*` and `?` are special: brackets are part of `[host]:port`.
+fn matches(pattern: &str, host: &str) -> bool {
+    if !pattern.contains(['*', '?']) {
+        return pattern.eq_ignore_ascii_case(host);
+    }
+    let regex = regex::escape(&pattern.to_lowercase()).replace(r"\*", ".*").replace(r"\?", ".");
+    regex::Regex::new(&format!("^{regex}$")).is_ok_and(|regex| regex.is_match(host))
+}

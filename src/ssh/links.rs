@@ -1,0 +1,209 @@
+//! One host's connections, and the room for channels on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use russh::Channel;
+use russh::client::Msg;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::login::{self, Connection};
+use crate::config::Login;
+use crate::error::{Code, Result};
+use crate::redact::Redactor;
+
+const MAX_LINKS: usize = 4;
+
+/// OpenSSH's `MaxSessions`. A host that allows fewer says so by refusing.
+const USUAL_CHANNELS: usize = 10;
+
+/// A refusal may only mean that a closed channel's process has not exited yet, so it is soon forgotten.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(1);
+
+/// How long a call waits for room before another connection is worth its login.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+const EXTRA_LINK_BACKOFF: Duration = Duration::from_secs(30);
+
+pub struct Links {
+    server: String,
+    pub login: Login,
+    redactor: Arc<Redactor>,
+    state: Mutex<State>,
+    freed: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    links: Vec<Arc<Link>>,
+    /// All callers wait for the same login, so that a refused password is sent once.
+    dialing: Option<Shared<BoxFuture<'static, Result<()>>>>,
+    failed_at: Option<Instant>,
+}
+
+struct Link {
+    connection: Connection,
+    room: Mutex<Room>,
+}
+
+#[derive(Default)]
+struct Room {
+    used: usize,
+    /// When the host last refused a channel, and how many it had then.
+    refusal: Option<(Instant, usize)>,
+    /// Since when each channel that is being set up has waited.
+    unanswered: Vec<Instant>,
+    is_retired: bool,
+}
+
+/// Room for one channel, given back when dropped.
+pub struct Slot {
+    link: Arc<Link>,
+    freed: Arc<Notify>,
+    unanswered_since: Option<Instant>,
+}
+
+impl Links {
+    pub fn new(server: &str, login: &Login, redactor: Arc<Redactor>) -> Self {
+        Self {
+            server: server.to_owned(),
+            login: login.clone(),
+            redactor,
+            state: Mutex::default(),
+            freed: Arc::default(),
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.state.lock().links.iter().any(|link| link.is_usable())
+    }
+
+    /// Whether the host allows so few channels that an idle one is in the way.
+    pub fn is_cramped(&self) -> bool {
+        self.state.lock().links.iter().any(|link| link.room.lock().refusal.is_some_and(|(_, count)| count <= 2))
+    }
+
+    /// Waits for room, leaving `spare` channels of each connection to others. `make_room` is called while there is none.
+    pub async fn reserve(self: &Arc<Self>, spare: usize, make_room: impl Fn()) -> Result<Slot> {
+        let began = Instant::now();
+        loop {
+            let freed = self.freed.notified();
+            let first_login = {
+                let mut state = self.state.lock();
+                state.links.retain(|link| link.is_usable());
+                if let Some(link) = state.links.iter().find(|link| link.take_room(spare)) {
+                    return Ok(Slot { link: link.clone(), freed: self.freed.clone(), unanswered_since: None });
+                }
+                let may_grow = state.links.len() < MAX_LINKS
+                    && state.links.iter().all(|link| link.connection.is_unattended)
+                    && state.failed_at.is_none_or(|failed| failed.elapsed() > EXTRA_LINK_BACKOFF);
+                if state.dialing.is_none() && (state.links.is_empty() || (may_grow && began.elapsed() >= PATIENCE)) {
+                    state.dialing = Some(self.dial());
+                }
+                state.dialing.clone().filter(|_| state.links.is_empty())
+            };
+            match first_login {
+                Some(login) => login.await?,
+                None => {
+                    make_room();
+                    let _ = tokio::time::timeout(PATIENCE, freed).await;
+                }
+            }
+        }
+    }
+
+    /// A host that has left a new channel unanswered for this long may be gone without a word, so
+    /// later calls get a fresh connection. What already runs on the old one is left to its own limits.
+    pub fn retire_silent(&self, silence: Duration) {
+        for link in &self.state.lock().links {
+            let mut room = link.room.lock();
+            room.is_retired |= room.unanswered.iter().any(|since| since.elapsed() >= silence);
+        }
+    }
+
+    pub fn retire_all(&self) {
+        self.state.lock().links.drain(..).for_each(|link| link.room.lock().is_retired = true);
+    }
+
+    /// The login runs by itself, so that it survives the call that started it.
+    fn dial(self: &Arc<Self>) -> Shared<BoxFuture<'static, Result<()>>> {
+        let links = self.clone();
+        let task = tokio::spawn(async move {
+            let connected = login::connect(&links.server, &links.login, &links.redactor).await;
+            tracing::debug!(
+                "connecting to {}: {:?}",
+                links.server,
+                connected.as_ref().map(drop).map_err(|error| error.code)
+            );
+            let mut state = links.state.lock();
+            (state.dialing, state.failed_at) = (None, connected.is_err().then(Instant::now));
+            state.links.push(Arc::new(Link { connection: connected?, room: Mutex::default() }));
+            links.freed.notify_waiters();
+            Ok(())
+        });
+        task.map(|joined| joined.unwrap_or_else(|error| Err(Code::SshConnectionFailed.error(error.to_string()))))
+            .boxed()
+            .shared()
+    }
+}
+
+impl Link {
+    fn is_usable(&self) -> bool {
+        !self.connection.handle.is_closed() && !self.room.lock().is_retired
+    }
+
+    fn take_room(&self, spare: usize) -> bool {
+        let mut room = self.room.lock();
+        let learnt =
+            room.refusal.filter(|(when, count)| when.elapsed() < if *count == 0 { PATIENCE } else { REFUSAL_MEMORY });
+        let has_room = room.used < learnt.map_or(usize::MAX, |(_, count)| count).min(USUAL_CHANNELS - spare);
+        room.used += usize::from(has_room);
+        has_room
+    }
+}
+
+impl Slot {
+    /// Nothing if the host has no room after all, or the connection turns out to be gone. The channel
+    /// counts as unanswered until [`Self::answered`].
+    pub async fn open(&mut self) -> Result<Option<Channel<Msg>>> {
+        self.link.room.lock().unanswered.push(*self.unanswered_since.insert(Instant::now()));
+        match self.link.connection.handle.channel_open_session().await {
+            Ok(channel) => Ok(Some(channel)),
+            Err(russh::Error::ChannelOpenFailure(_)) => {
+                let mut room = self.link.room.lock();
+                room.refusal = Some((Instant::now(), room.used - 1));
+                Ok(None)
+            }
+            Err(error) => {
+                self.link.room.lock().is_retired = true;
+                Err(Code::SshConnectionFailed
+                    .error(format!("the connection was lost before anything was sent: {error}")))
+            }
+        }
+    }
+
+    pub fn answered(&mut self) {
+        let mut room = self.link.room.lock();
+        if let Some(place) =
+            self.unanswered_since.take().and_then(|since| room.unanswered.iter().position(|other| *other == since))
+        {
+            room.unanswered.swap_remove(place);
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.link.is_usable()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.answered();
+        self.link.room.lock().used -= 1;
+        self.freed.notify_waiters();
+    }
+}

@@ -1,0 +1,201 @@
+//! Gathers a command's facts through a shell, so that they are seen from where the command will run.
+
+use std::collections::HashSet;
+
+use super::Host;
+use super::capture::{Capture, Whole};
+use super::command::{Ending, too_much_output};
+use super::script::{self, IS_VISIBLE, Script};
+use super::worker::Output;
+use crate::error::{Code, Error, Result};
+use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question};
+use crate::gate::Terms;
+use crate::shell::render::{self, Body, Form, Program};
+use crate::shell::{join, quote};
+use crate::text::excerpt;
+
+/// Ends a list of names: an empty field, then the status of what printed it.
+const END_LIST: &str = r"printf '\000%s\000' $?";
+
+/// The host's answer: fields that each end in a NUL.
+struct Fields(std::vec::IntoIter<Vec<u8>>);
+
+impl Host {
+    pub(super) async fn look_by_shell(&self, terms: &Terms) -> Result<Facts> {
+        let plan = terms.plan();
+        let steps = terms.facts().steps(&plan.routes);
+        // The guard comes first, so that nothing is listed through a link that has not been judged.
+        let body = script::guard(terms.facts(), steps.clone()) + &plan.questions.iter().map(asking).collect::<String>();
+        let Some(mut fields) = self.query(terms, body, None).await? else { return self.settle_by_shell(terms).await };
+        let mut facts = terms.facts().clone();
+        facts.examined.extend(steps);
+        for question in &plan.questions {
+            if *question == Question::Home {
+                facts.home = Some(fields.text()?).filter(|home| home.starts_with('/')).or(Some("/".to_owned()));
+                continue;
+            }
+            let mut listing = fields.listing(question)?;
+            if let Question::Tree { root, sudo: Some(user), .. } = question
+                && (listing.partial || facts.privileged.contains(root))
+            {
+                let privileged = self.query(terms, asking(question), Some(user)).await?;
+                listing = privileged
+                    .map_or(Ok(Listing { partial: true, ..listing }), |mut fields| fields.listing(question))?;
+            }
+            facts.listings.insert(question.clone(), listing);
+        }
+        Ok(facts)
+    }
+
+    /// Examines the plan's paths afresh, following each link that turns up.
+    pub(super) async fn settle_by_shell(&self, terms: &Terms) -> Result<Facts> {
+        let routes = &terms.plan().routes;
+        let mut facts = Facts { examined: HashSet::new(), ..terms.facts().clone() };
+        loop {
+            let steps = facts.unexamined(routes);
+            if steps.is_empty() {
+                return Ok(facts);
+            }
+            self.examine(terms, steps, None, &mut facts).await?;
+            // Where only sudo can see, sudo has to look. If it will not, the path stays unresolved.
+            for route in routes.iter().filter(|route| route.sudo.is_some()) {
+                let hidden: Vec<String> =
+                    facts.steps([route]).into_iter().filter(|step| facts.hidden.contains(step)).collect();
+                if !hidden.is_empty() && !self.examine(terms, hidden, route.sudo.as_deref(), &mut facts).await? {
+                    return Ok(facts);
+                }
+            }
+        }
+    }
+
+    /// Says whether it got an answer, which sudo may refuse.
+    async fn examine(&self, terms: &Terms, steps: Vec<String>, sudo: Option<&str>, facts: &mut Facts) -> Result<bool> {
+        let body = format!(
+            r#"for p in {}; do if [ -L "$p" ]; then printf L; readlink -n "$p"; elif {IS_VISIBLE}; then printf P; else printf H; fi; printf '\000'; done"#,
+            join(&steps)
+        );
+        let Some(mut fields) = self.query(terms, body, sudo).await? else {
+            return if sudo.is_some() { Ok(false) } else { Err(garbled()) };
+        };
+        for step in steps {
+            let node = match String::from_utf8(fields.bytes()?).as_deref().map(|field| field.split_at_checked(1)) {
+                Ok(Some(("L", target))) if !target.is_empty() => Node::Link(target.to_owned()),
+                Ok(Some(("P", _))) => Node::Plain,
+                _ => Node::Hidden,
+            };
+            if sudo.is_some() {
+                facts.privileged.insert(step.clone());
+            }
+            facts.learn(step, node);
+        }
+        Ok(true)
+    }
+
+    /// Nothing if the guard found other paths than were judged, or sudo refused.
+    async fn query(&self, terms: &Terms, body: String, sudo: Option<&str>) -> Result<Option<Fields>> {
+        // A `command_template` may print things of its own, so the answer starts at a known field.
+        const BEGIN: &[u8] = b"sshgate-facts";
+        let mut script =
+            Script { body: format!("printf '\\000sshgate-facts\\000'\n{body}"), is_tame: true, ..Script::default() };
+        if let Some(user) = sudo {
+            let program = Program {
+                words: vec!["sh".to_owned(), "-c".to_owned(), script.body],
+                sudo: Some((0, user.to_owned())),
+                is_builtin: false,
+            };
+            let form = Form::Sent { sudo_password: terms.server().sudo_password.is_some() };
+            script = Script {
+                body: render::render(&[Body::Program(program).into()], form),
+                sudo_stages: 1,
+                ..Script::default()
+            };
+        }
+        let (mut answer, mut complaint) = (Whole::default(), Capture::new(400));
+        match self.execute(terms, &script, &mut Output { stdout: &mut answer, stderr: &mut complaint }).await? {
+            Ending::Stopped { why, .. } => Err(why.error(terms, "while its paths were being resolved; nothing ran")),
+            Ending::Lost { .. } => Err(Code::SshConnectionFailed
+                .error("the connection was lost while the paths were being resolved; nothing ran")),
+            ending if ending.reported("stale") => Ok(None),
+            Ending::Exited { code: 0, .. } => {
+                let fields = answer.0.split(|byte| *byte == 0).skip_while(|field| *field != BEGIN).skip(1);
+                Ok(Some(Fields(fields.map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter())))
+            }
+            Ending::Exited { .. } if sudo.is_some() => Ok(None),
+            Ending::Exited { .. } => {
+                let said = complaint.finish(&self.redactor).text;
+                Err(Code::CommandExecutionError
+                    .error(format!("the host could not resolve the paths, so nothing ran: {}", said.trim())))
+            }
+        }
+    }
+}
+
+fn asking(question: &Question) -> String {
+    const EXISTS: &str = r#"[ -e "$p" ] || [ -L "$p" ]"#;
+    match question {
+        Question::Home => "printf '%s\\000' \"$HOME\"\n".to_owned(),
+        Question::Glob(pattern) => {
+            format!("for p in {pattern}; do if {EXISTS}; then printf '%s\\000' \"$p\"; fi; done; {END_LIST}\n")
+        }
+        Question::Tree { root, .. } => {
+            let list = |test| format!("if {EXISTS}; then find \"$p\" {test}-print0 2>/dev/null; fi; {END_LIST}\n");
+            format!("p={}\n{}{}", quote(root), list(""), list("-type l "))
+        }
+        Question::Find { cwd, words, .. } => {
+            format!("(cd -P {} && exec find {}) 2>/dev/null; {END_LIST}\n", quote(cwd), join(words))
+        }
+    }
+}
+
+impl Fields {
+    fn bytes(&mut self) -> Result<Vec<u8>> {
+        self.0.next().ok_or_else(garbled)
+    }
+
+    fn text(&mut self) -> Result<String> {
+        String::from_utf8(self.bytes()?).map_err(|_| garbled())
+    }
+
+    /// The names, and whether their list is incomplete.
+    fn names(&mut self) -> Result<(Vec<Vec<u8>>, bool)> {
+        let names: Vec<_> = self.0.by_ref().take_while(|name| !name.is_empty()).collect();
+        if names.len() > MAX_ENTRIES {
+            return Err(too_much_output());
+        }
+        Ok((names, self.text()? != "0"))
+    }
+
+    fn listing(&mut self, question: &Question) -> Result<Listing> {
+        let (names, partial) = self.names()?;
+        let links: HashSet<Vec<u8>> = if matches!(question, Question::Tree { .. }) {
+            self.names()?.0.into_iter().collect()
+        } else {
+            HashSet::new()
+        };
+        let mut entries = Vec::with_capacity(names.len());
+        for name in names {
+            let path = String::from_utf8_lossy(&name).into_owned();
+            // A match becomes a word of the line, where it has to be exact; a tree's entry is only judged.
+            if path.as_bytes() != name && !matches!(question, Question::Tree { .. }) {
+                let message =
+                    format!("the match {} has a name that is not UTF-8, so it cannot be judged", excerpt(&path));
+                return Err(Code::InvalidArgument.error(message).hint("Use a pattern that leaves it out."));
+            }
+            entries.push(Entry {
+                path,
+                kind: if links.contains(&name) { Kind::Link } else { Kind::File },
+                ..Entry::default()
+            });
+        }
+        if let Question::Glob(pattern) = question {
+            // Older shells let `.*` match `.` and `..`.
+            let dots = |path: &str| path.split('/').filter(|name| matches!(*name, "." | "..")).count();
+            entries.retain(|entry| dots(&entry.path) <= dots(pattern));
+        }
+        Ok(Listing { entries, partial })
+    }
+}
+
+fn garbled() -> Error {
+    Code::CommandExecutionError.error("the host's answer about its paths could not be read, so nothing ran")
+}

@@ -1,0 +1,102 @@
+//! The executor. Every way in takes a permit, and works from the plan in it.
+
+mod capture;
+mod command;
+mod frames;
+mod known_hosts;
+mod links;
+mod login;
+mod look;
+mod pool;
+mod script;
+mod sftp;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use capture::Capture;
+pub use command::{Ending, Finished};
+pub use known_hosts::{Trusted, fingerprint};
+pub use login::offered_key;
+pub use sftp::{Files, OpenFile};
+
+use crate::config::{Config, Server};
+use crate::error::Result;
+use crate::facts::Facts;
+use crate::gate::{LookPermit, Terms};
+use crate::plan::Plan;
+use crate::redact::Redactor;
+use pool::Pool;
+
+/// What came of acting on a permit.
+pub enum Acted<T> {
+    Done(T),
+    /// The host's paths are not as they were judged, so nothing was done. These are the facts to judge by.
+    Stale(Facts),
+}
+
+pub struct Executor {
+    hosts: Mutex<HashMap<String, Arc<Host>>>,
+    redactor: Arc<Redactor>,
+}
+
+struct Host {
+    pool: Arc<Pool>,
+    redactor: Arc<Redactor>,
+    /// The login home behind each `command_template`, and behind none.
+    homes: Mutex<HashMap<Option<String>, String>>,
+}
+
+impl Executor {
+    pub fn new(redactor: Arc<Redactor>) -> Self {
+        Self { hosts: Mutex::default(), redactor }
+    }
+
+    pub fn is_connected(&self, server: &Server) -> bool {
+        self.hosts.lock().get(&server.name).is_some_and(|host| host.pool.links.is_connected())
+    }
+
+    /// The login home, if an earlier call has learnt it. Commands see it from inside any `command_template`.
+    pub fn known_home(&self, server: &Server, for_command: bool) -> Option<String> {
+        let host = self.hosts.lock().get(&server.name).filter(|host| host.pool.links.login == server.login).cloned()?;
+        host.homes.lock().get(&home_key(server, for_command)).cloned()
+    }
+
+    /// Lets go of the connections to servers that were removed or that log in differently now.
+    pub fn keep_only(&self, config: &Config) {
+        let logins: HashMap<_, _> = config.servers.iter().map(|server| (&server.name, &server.login)).collect();
+        self.hosts.lock().retain(|name, host| logins.get(name) == Some(&&host.pool.links.login));
+    }
+
+    /// Answers the plan's questions, and checks its paths.
+    pub async fn look(&self, permit: LookPermit) -> Result<Facts> {
+        let host = self.host(&permit);
+        let for_command = is_command(permit.plan());
+        let facts = if for_command { host.look_by_shell(&permit).await? } else { host.look_by_sftp(&permit).await? };
+        host.homes.lock().extend(facts.home.clone().map(|home| (home_key(permit.server(), for_command), home)));
+        Ok(facts)
+    }
+
+    fn host(&self, terms: &Terms) -> Arc<Host> {
+        let server = terms.server();
+        let mut hosts = self.hosts.lock();
+        if let Some(host) = hosts.get(&server.name).filter(|host| host.pool.links.login == server.login) {
+            return host.clone();
+        }
+        let pool = Arc::new(Pool::new(server, self.redactor.clone()));
+        let host = Arc::new(Host { pool, redactor: self.redactor.clone(), homes: Mutex::default() });
+        hosts.insert(server.name.clone(), host.clone());
+        host
+    }
+}
+
+fn is_command(plan: &Plan) -> bool {
+    plan.command().is_some()
+}
+
+fn home_key(server: &Server, for_command: bool) -> Option<String> {
+    server.command_template.clone().filter(|_| for_command)
+}

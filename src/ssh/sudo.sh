@@ -1,0 +1,64 @@
+# shellcheck shell=sh disable=SC2154
+# What a line with sudo in it needs. Reports go to descriptor 8, which the line cannot redirect.
+#
+# The password never touches a command line, a file or the command's input. sudo's askpass program is
+# `cat` and its prompt is the random name of a FIFO, so the FIFO is only opened if sudo asks.
+
+exec 8>&2
+prompts=
+
+# Waits for sudo to ask at one prompt, and only then gets the password from the gateway.
+answer() {
+    exec 7>"$1"
+    rm "$1" && mkfifo "$1"
+    until mkdir "$prompts/turn"; do sleep 0.05; done
+    printf '%sprompt\n' "$mark" >&8
+    IFS= read -r password <&9
+    rmdir "$prompts/turn"
+    printf '%s\n' "$password" >&7
+    exec 7>&-
+    # If sudo asks again the password was wrong, and it is not tried twice.
+    exec 7>"$1"
+    rm "$1" && mkdir "$1.rejected"
+}
+
+# Takes the numbers of the line's prompts.
+offer_password() {
+    prompts=$(mktemp -d /dev/shm/.sshgate-XXXXXXXXXX 2>/dev/null || mktemp -d /tmp/.sshgate-XXXXXXXXXX) || exit
+    trap 'kill $answerers 2>/dev/null; rm -rf "$prompts"' EXIT
+    trap exit TERM
+    SUDO_ASKPASS=$(command -v cat) && export SUDO_ASKPASS
+    answerers=
+    for number; do
+        for prompt in "$prompts/$number" "$prompts/$number.check"; do
+            mkfifo "$prompt" || exit
+            answer "$prompt" >/dev/null 2>&1 &
+            answerers="$answerers $!"
+        done
+    done
+    exec 9<&-
+}
+
+# sudo exits with 1 when it refuses, but so do commands, and they can print what sudo prints. So sudo
+# itself is asked whether it allows the command.
+sudo_failed() {
+    status=$1 prompt=$2
+    shift 2
+    report=
+    if ! command -v sudo >/dev/null; then
+        report=no-sudo
+    elif [ "$status" != 1 ]; then
+        :
+    elif [ -e "$prompt.rejected" ]; then
+        report=wrong-password
+    elif [ -n "$prompts" ]; then
+        sudo -A -k -p "$prompt.check" -l "$@" >/dev/null 2>&1 </dev/null || report=refused
+    elif ! sudo -n -k -l "$@" >/dev/null 2>&1 </dev/null; then
+        report=refused
+    else
+        rules=$(LC_ALL=C sudo -n -k -ll 2>/dev/null </dev/null)
+        [ "$(echo "$rules" | grep -c 'Commands:')" -le "$(echo "$rules" | grep -c '!authenticate')" ] || report=may-need-password
+    fi
+    [ -z "$report" ] || printf '%s%s\n' "$mark" "$report" >&8
+    return "$status"
+}

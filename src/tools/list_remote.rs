@@ -1,0 +1,83 @@
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Gateway;
+use crate::error::{Code, Result};
+use crate::facts::{Entry, Kind};
+use crate::gate::Permit;
+use crate::path;
+use crate::plan::Listed;
+use crate::ssh::{Acted, Files};
+use crate::text::excerpt;
+
+/// About what one entry costs of `result_bytes`.
+const ENTRY_BYTES: usize = 32;
+
+const MAX_SKIPPED: usize = 50;
+
+pub async fn run(gateway: &Gateway, permit: &Permit, listed: &Listed) -> Result<Acted<Value>> {
+    let listing = permit.facts().listings.get(&listed.tree);
+    let Some((listing, top)) = listing.and_then(|listing| Some((listing, listing.entries.first()?))) else {
+        return Err(Code::NotFound.error(format!("{} does not exist", excerpt(&listed.named))));
+    };
+    if listing.partial && listing.entries.len() == 1 {
+        return Err(
+            Code::SftpError.error(format!("{}: the host denies permission to this login", excerpt(&listed.named)))
+        );
+    }
+    let (mut found, mut skipped, mut total_size) = (Vec::new(), Vec::new(), 0u64);
+    for entry in &listing.entries[usize::from(top.kind == Kind::Folder)..] {
+        let relative = path::below(&entry.path, &listed.root)
+            .filter(|rest| !rest.is_empty())
+            .unwrap_or(path::base_name(&listed.named));
+        let named = path::join(&listed.named, relative);
+        let is_shown = path::names(relative).count() <= listed.depth as usize && listed.filter.admits(relative);
+        if permit.skipped().contains(&named) {
+            // What lies in a denied folder is not even named.
+            skipped.extend((is_shown && !permit.skipped().contains(path::parent(&named))).then_some(relative));
+            continue;
+        }
+        if entry.kind == Kind::File && listed.filter.admits(relative) {
+            total_size = total_size.saturating_add(entry.size);
+        }
+        found.extend(is_shown.then_some((relative, entry)));
+    }
+
+    let files = match gateway.executor.files(permit).await? {
+        Acted::Done(files) => files,
+        Acted::Stale(facts) => return Ok(Acted::Stale(facts)),
+    };
+    let shown = &found[..found.len().min(permit.server().result_bytes / ENTRY_BYTES)];
+    let describe_all = async { Ok(join_all(shown.iter().map(|(name, entry)| describe(&files, name, entry))).await) };
+    let entries = permit.unless_stopped("listing", describe_all).await?;
+    let mut result =
+        json!({"path": listed.named, "total": found.len(), "truncated": shown.len() < found.len(), "entries": entries});
+    if listed.total_size {
+        result["totalSize"] = total_size.into();
+    }
+    if !skipped.is_empty() {
+        result["skipped"] = skipped[..skipped.len().min(MAX_SKIPPED)].into();
+    }
+    if listing.partial {
+        result["unreadableFolders"] = true.into();
+    }
+    Ok(Acted::Done(result))
+}
+
+async fn describe(files: &Files<'_>, name: &str, entry: &Entry) -> Value {
+    let mut described = json!({
+        "name": name,
+        "size": entry.size,
+        "mode": format!("{:04o}", entry.mode),
+        "modTime": Timestamp::from_second(entry.modified).unwrap_or_default().to_string(),
+        "isDir": entry.kind == Kind::Folder,
+        "owner": entry.owner.as_deref().unwrap_or_default(),
+    });
+    if entry.kind == Kind::Link
+        && let Some(target) = files.link_target(&entry.path).await
+    {
+        described["link"] = target.into();
+    }
+    described
+}

@@ -1,0 +1,167 @@
+//! The call loop, and one file for each tool that turns a permit into a result.
+
+mod check_policy;
+mod command;
+mod list_remote;
+mod list_servers;
+mod read_file;
+mod reply;
+mod turns;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use reply::Reply;
+
+use crate::config::{Agent, Server};
+use crate::error::{Code, Result, SetupError};
+use crate::facts::Facts;
+use crate::gate::{Admission, Call, Gate, Permit, Round};
+use crate::plan::{Action, Request};
+use crate::policy::Policy;
+use crate::ssh::{Acted, Executor};
+use turns::Turns;
+
+const MAX_CALLS_PER_AGENT: usize = 1024;
+
+/// A round for the home, then two for each level of links inside trees.
+const MAX_ROUNDS: usize = 16;
+
+pub struct Gateway {
+    pub gate: Gate,
+    executor: Executor,
+    turns: Turns,
+    in_flight: Mutex<HashMap<String, Arc<Semaphore>>>,
+    calls: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Gateway {
+    pub fn open(policy: Policy) -> Result<Self, SetupError> {
+        let gate = Gate::open(policy)?;
+        let executor = Executor::new(gate.redactor.clone());
+        Ok(Self {
+            gate,
+            executor,
+            turns: Turns::default(),
+            in_flight: Mutex::default(),
+            calls: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    pub async fn call(&self, call: &mut Call) -> Reply {
+        let _tracked = self.calls.token();
+        let policy = self.gate.policy();
+        let (cancelled, mut server) = (call.cancelled.clone(), None);
+        let result = {
+            let work = self.rounds(call, &policy, &mut server);
+            tokio::pin!(work);
+            tokio::select! {
+                result = &mut work => result,
+                () = self.closing.cancelled() => {
+                    cancelled.cancel();
+                    work.await
+                }
+            }
+        };
+        let mut reply = Reply::new(result, &self.gate.redactor);
+        let is_recorded = self.gate.conclude(call, reply.status(), &reply.fields);
+        reply.finish(&call.id, server.map(|server| server.name.as_str()), is_recorded);
+        reply
+    }
+
+    /// Plan, admit, act; and again whenever the host has facts that the plan did not know.
+    async fn rounds<'p>(
+        &self,
+        call: &mut Call,
+        policy: &'p Policy,
+        named: &mut Option<&'p Arc<Server>>,
+    ) -> Result<Value> {
+        let (request, agent, server, _in_flight) =
+            self.receive(call, policy).map_err(|error| self.gate.refuse(call, policy, None, error))?;
+        *named = Some(server);
+        let mut facts =
+            Facts { home: self.executor.known_home(server, request.tool.runs_commands), ..Facts::default() };
+        let mut turn = self.turns.none();
+        for _ in 0..MAX_ROUNDS {
+            let plan = request
+                .plan(policy, server, &facts)
+                .map_err(|error| self.gate.refuse(call, policy, Some(server), error))?;
+            let admission = self
+                .gate
+                .admit(call, Round { policy, agent, server, plan: plan.without_guessed_paths(), facts })
+                .await?;
+            if let Some(fresh) = turn.cover(&admission).await? {
+                facts = fresh;
+                continue;
+            }
+            facts = match admission {
+                Admission::Look(permit) => self.executor.look(permit).await?,
+                Admission::Act(permit) => match self.act(permit, policy, agent).await? {
+                    Acted::Done(result) => return Ok(result),
+                    Acted::Stale(facts) => facts,
+                },
+            };
+        }
+        Err(Code::Busy.error("its paths kept changing while they were being judged, so nothing ran"))
+    }
+
+    async fn act(&self, permit: Permit, policy: &Policy, agent: &Agent) -> Result<Acted<Value>> {
+        match &permit.plan().action {
+            Action::ListServers => Ok(Acted::Done(list_servers::run(self, policy, agent))),
+            Action::Check(subject) => check_policy::run(self, policy, agent, permit.server(), subject).map(Acted::Done),
+            Action::Command(planned) => command::run(self, &permit, planned).await,
+            Action::Read(read) => read_file::run(self, &permit, read).await,
+            Action::List(listed) => list_remote::run(self, &permit, listed).await,
+        }
+    }
+
+    fn receive<'p>(
+        &self,
+        call: &Call,
+        policy: &'p Policy,
+    ) -> Result<(Request, &'p Agent, &'p Arc<Server>, impl Drop + use<>)> {
+        let agent = policy.config.agent(&call.caller.agent)?;
+        let room = self
+            .in_flight
+            .lock()
+            .entry(agent.name.clone())
+            .or_insert_with(|| Arc::new(Semaphore::new(MAX_CALLS_PER_AGENT)))
+            .clone();
+        let in_flight = room
+            .try_acquire_owned()
+            .map_err(|_| Code::Busy.error(format!("{MAX_CALLS_PER_AGENT} calls are in flight already")))?;
+        let request = Request::parse(&call.tool, call.args.clone())?;
+        let server = policy.config.server(request.server.as_deref(), agent)?;
+        Ok((request, agent, server, in_flight))
+    }
+
+    /// Does `work` while signing the log and following the config and the locks. Then it ends the calls
+    /// that still run, and seals the log.
+    pub async fn run_until<T>(&self, work: impl Future<Output = T>) -> T {
+        let drop_old_hosts = async {
+            let mut reloads = self.gate.reloads();
+            while reloads.changed().await.is_ok() {
+                self.executor.keep_only(&self.gate.policy().config);
+            }
+        };
+        let result = tokio::select! {
+            result = work => result,
+            never = async { tokio::join!(self.gate.log.keep_sealing(), self.gate.watch_files(), drop_old_hosts); std::future::pending().await } => never,
+        };
+        self.closing.cancel();
+        self.calls.close();
+        self.calls.wait().await;
+        if let Err(error) = self.gate.log.seal() {
+            tracing::error!("the audit log could not be signed: {error}");
+        }
+        result
+    }
+}

@@ -1,0 +1,78 @@
+//! A call's result or error, in its two forms. The text is made from the fields, so each is complete.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use crate::error::{Code, Result};
+use crate::redact::Redactor;
+use crate::text::one_line;
+
+/// The fields whose text is shown as it is, under a heading.
+const BLOCKS: [&str; 3] = ["stdout", "stderr", "content"];
+
+pub struct Reply {
+    pub fields: Value,
+    pub error: Option<Code>,
+}
+
+impl Reply {
+    pub(super) fn new(result: Result<Value>, redactor: &Redactor) -> Self {
+        let mut reply = match result {
+            Ok(fields) => Self { fields, error: None },
+            Err(error) => Self { error: Some(error.code), fields: json!(error) },
+        };
+        redactor.value(&mut reply.fields);
+        reply
+    }
+
+    pub(super) fn status(&self) -> String {
+        self.error.map_or_else(|| "ok".to_owned(), |code| code.to_string())
+    }
+
+    pub(super) fn finish(&mut self, call: &str, server: Option<&str>, is_recorded: bool) {
+        if let Some(server) =
+            server.filter(|_| self.fields.get("servers").is_none() && self.fields.get("connectionName").is_none())
+        {
+            self.fields["connectionName"] = server.into();
+        }
+        self.fields["call"] = call.into();
+        if !is_recorded {
+            self.fields["unrecorded"] = true.into();
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let (mut heading, mut summary, mut body) = (String::new(), Vec::new(), String::new());
+        for (name, value) in self.fields.as_object().into_iter().flatten() {
+            let _ = match (name.as_str(), value) {
+                ("code", Value::String(code)) if self.error.is_some() => write!(heading, "[{code}] "),
+                ("message" | "hint" | "reason", Value::String(text)) => writeln!(heading, "{}", one_line(text)),
+                (_, Value::String(text)) if BLOCKS.contains(&name.as_str()) && text.is_empty() => Ok(()),
+                (_, Value::String(text)) if BLOCKS.contains(&name.as_str()) => {
+                    write!(body, "\n{name}:\n{}", text.strip_suffix('\n').unwrap_or(text))
+                }
+                (_, Value::Array(rows)) if rows.first().is_some_and(Value::is_object) => {
+                    write!(body, "\n{name}:{}", rows.iter().map(|row| format!("\n{}", pairs(row))).collect::<String>())
+                }
+                _ => {
+                    summary.push(pair(name, value));
+                    Ok(())
+                }
+            };
+        }
+        heading + &summary.join(" ") + &body
+    }
+}
+
+fn pairs(row: &Value) -> String {
+    let shown = row.as_object().into_iter().flatten().filter(|(_, value)| **value != Value::Bool(false));
+    shown.map(|(name, value)| pair(name, value)).collect::<Vec<_>>().join(" ")
+}
+
+fn pair(name: &str, value: &Value) -> String {
+    match value.as_str() {
+        Some(word) if crate::shell::quote(word) == word => format!("{name}={word}"),
+        _ => format!("{name}={value}"),
+    }
+}

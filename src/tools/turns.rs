@@ -1,0 +1,115 @@
+//! A call that can make or move links has its root to itself. Otherwise it could swap a path of
+//! another call between the check and the use.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::error::Result;
+use crate::facts::Facts;
+use crate::gate::Terms;
+use crate::path;
+
+#[derive(Default)]
+pub struct Turns {
+    claims: Mutex<Vec<Arc<Claim>>>,
+    released: Notify,
+}
+
+struct Claim {
+    host: String,
+    roots: Vec<String>,
+    is_exclusive: bool,
+}
+
+/// One call's place among the others, held from its first permit to its end.
+pub struct Turn<'a> {
+    turns: &'a Turns,
+    claim: Option<Arc<Claim>>,
+}
+
+impl Turns {
+    pub fn none(&self) -> Turn<'_> {
+        Turn { turns: self, claim: None }
+    }
+}
+
+impl Claim {
+    /// The roots that the plan uses and in which the agent can change things.
+    fn of(terms: &Terms) -> Self {
+        let (plan, server) = (terms.plan(), terms.server());
+        let files = || plan.effects.iter().filter_map(|effect| effect.file());
+        let is_used = |root: &&str| {
+            files().any(|file| {
+                path::overlap(&file.path, root)
+                    || file.detour.iter().flat_map(|detour| &detour.links).any(|link| path::is_within(link, root))
+            })
+        };
+        Self {
+            host: server.name.clone(),
+            roots: server.changeable_roots().filter(is_used).map(str::to_owned).collect(),
+            is_exclusive: plan.relinks,
+        }
+    }
+
+    fn conflicts_with(&self, other: &Self) -> bool {
+        (self.is_exclusive || other.is_exclusive)
+            && self.host == other.host
+            && self.roots.iter().any(|root| other.roots.iter().any(|theirs| path::overlap(root, theirs)))
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.is_exclusive >= other.is_exclusive && other.roots.iter().all(|root| self.roots.contains(root))
+    }
+}
+
+impl Turn<'_> {
+    /// Waits until the permit's roots are free. If what the host said before that may have changed
+    /// meanwhile, returns the facts that are still safe to plan by.
+    pub async fn cover(&mut self, terms: &Terms) -> Result<Option<Facts>> {
+        let mut wanted = Claim::of(terms);
+        if wanted.roots.is_empty() || self.claim.as_ref().is_some_and(|held| held.includes(&wanted)) {
+            return Ok(None);
+        }
+        // Nothing is held while waiting, so two calls cannot wait for each other.
+        if let Some(held) = self.release() {
+            wanted.roots.extend(held.roots.iter().cloned());
+            wanted.is_exclusive |= held.is_exclusive;
+        }
+        let (turns, wanted) = (self.turns, Arc::new(wanted));
+        let take = async {
+            loop {
+                let released = turns.released.notified();
+                {
+                    let mut claims = turns.claims.lock();
+                    if !claims.iter().any(|claim| claim.conflicts_with(&wanted)) {
+                        claims.push(wanted.clone());
+                        return Ok(());
+                    }
+                }
+                released.await;
+            }
+        };
+        terms
+            .unless_stopped("waiting for another call that may move links in the same root; nothing ran", take)
+            .await?;
+        self.claim = Some(wanted);
+        let facts = terms.facts();
+        let is_doubtful = !facts.listings.is_empty() || !facts.examined.is_empty();
+        Ok(is_doubtful.then(|| Facts { home: facts.home.clone(), links: facts.links.clone(), ..Facts::default() }))
+    }
+
+    fn release(&mut self) -> Option<Arc<Claim>> {
+        let held = self.claim.take()?;
+        self.turns.claims.lock().retain(|claim| !Arc::ptr_eq(claim, &held));
+        self.turns.released.notify_waiters();
+        Some(held)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

@@ -1,0 +1,76 @@
+//! A mistake in any file stops the start and names its place.
+
+use crate::lab::{Gateway, OBSERVER};
+
+#[test]
+fn a_config_mistake_names_its_line_and_the_likely_key() {
+    for (rules, expected) in [
+        ("whitelst = []", "config.toml:7: unknown key `whitelst`; did you mean `whitelist`?"),
+        ("[audti]\ndir = 'x'", "config.toml:7: unknown key `audti`; did you mean `audit`?"),
+        (
+            "[[template]]\nname = 't'\ncommand = 'df {n}'\nparams.n = { mn = 1 }",
+            "config.toml:10: unknown key `mn`; did you mean `min`?",
+        ),
+        ("profile = 'observr'", "config.toml:7: unknown value `observr`; did you mean `observer`?"),
+        ("blacklist = [\n'ok',\n'(open']", "config.toml:9: bad regex '(open': unclosed group"),
+        ("denied_remote_paths = ['a[']", "config.toml:7: bad glob"),
+        ("allowed_remote_paths = ['logs']", "config.toml:7: `logs` is not an absolute path"),
+        ("command_timeout = '5 parsecs'", "config.toml:7: expected a time"),
+        ("password = { evn = 'X' }", "config.toml:7: a secret is a string, { env"),
+        ("host_key = 'abc'", "config.toml:7: host_key is a public key"),
+        ("[[server]]\nname = 'web'\nhost = 'h'\nusername = 'u'", "config.toml:7: two servers are named `web`"),
+        ("command_template = 'nice'", "config.toml:3: server `web`: `command_template` must hold"),
+        ("jump = 'edge'", "`jump` is not supported"),
+    ] {
+        Gateway::offline(rules).cli(&["serve"]).exits(2).says(expected);
+    }
+}
+
+#[test]
+fn a_syntax_error_does_not_print_the_secret_beside_it() {
+    let exit =
+        Gateway::offline("password = \"hunter22\" oops").cli(&["policy", "check"]).exits(2).says("config.toml:7");
+    assert!(!exit.output.contains("hunter22"));
+}
+
+#[test]
+fn a_bad_cedar_or_catalogue_file_stops_the_start() {
+    for (text, expected) in [
+        ("\npermit (principal, action resource);", "a.cedar:2"),
+        ("\n\nforbid (principal, action == Action::\"run\", resource) when { context.progam == \"x\" };", "a.cedar:3"),
+        ("forbid (principal, action == Action::\"wirte\", resource);", "wirte"),
+        ("@id(\"blacklist\") permit (principal, action, resource);", "already has @id"),
+        ("forbid (principal == ?principal, action, resource);", "slot"),
+    ] {
+        let gateway = Gateway::offline("");
+        gateway.write("rules/a.cedar", text);
+        gateway.cli(&["serve"]).exits(2).says(expected);
+    }
+    let gateway = Gateway::offline("");
+    gateway.edit_config(|config| format!("catalogue = ['programs']\n{config}"));
+    gateway.cli(&["serve"]).exits(2).says("programs");
+    gateway.write("programs/a.toml", "\n[tool]\noperands = 'raed'");
+    gateway.cli(&["serve"]).exits(2).says("a.toml:2: tool: unknown role `raed`; did you mean `read`?");
+}
+
+#[test]
+fn files_as_windows_saves_them_read_like_clean_ones() {
+    let gateway = Gateway::offline(&format!("{OBSERVER}description = '''\nsüd\n'''"));
+    gateway.write("rules/a.cedar", "// é\nforbid (principal, action == Action::\"write\", resource);\n");
+    let clean = gateway.cli(&["policy", "check", "--json"]).exits(0).output;
+    for name in ["config.toml", "rules/a.cedar"] {
+        gateway.write(name, &format!("\u{feff}{}", gateway.read(name).replace('\n', "\r\n")));
+    }
+    assert_eq!(gateway.cli(&["policy", "check", "--json"]).exits(0).output, clean);
+    std::fs::write(gateway.path("config.toml"), b"\xff\xfea\0").unwrap();
+    gateway.cli(&["policy", "check"]).exits(2).says("save it as UTF-8");
+}
+
+#[test]
+fn the_config_is_never_taken_from_the_working_directory() {
+    let gateway = Gateway::offline("");
+    let check = || crate::lab::Exit::of(gateway.command(&["policy", "check"]).env_remove("SSHGATE_CONFIG"));
+    check().exits(2).says(".config/sshgate/config.toml");
+    gateway.write(".config/sshgate/config.toml", &gateway.read("config.toml").replace("'rules'", "'~/rules'"));
+    check().exits(0);
+}

@@ -1,0 +1,188 @@
+//! The real binary, a real sshd, and the means to watch both.
+
+mod client;
+mod host;
+mod relay;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub use client::{Client, Reply};
+pub use host::{Host, Options, PASSWORD, keygen};
+pub use relay::Relay;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sshgate");
+
+pub const OBSERVER: &str = "profile = 'observer'\ncwd = '/srv/app'\nallowed_remote_paths = ['/var/log', '/srv/app']\n";
+pub const OPERATOR: &str = "profile = 'operator'\ncwd = '/srv/app'\nallowed_remote_paths = ['/var/log', '/srv/app']\n";
+pub const UNRESTRICTED: &str = "profile = 'unrestricted'\ncwd = '/srv/app'\n";
+
+/// A gateway's config and state, in a folder that is also its home.
+pub struct Gateway {
+    folder: tempfile::TempDir,
+}
+
+/// How a subcommand ended, with both of its streams.
+#[derive(Debug)]
+pub struct Exit {
+    pub code: i32,
+    pub output: String,
+}
+
+impl Gateway {
+    /// One server, `web`. `rules` may go on with further tables.
+    pub fn on(host: &Host, rules: &str) -> Self {
+        Self::with_server(&(host.login(host.port) + rules))
+    }
+
+    /// The same, for a host that is never reached.
+    pub fn offline(rules: &str) -> Self {
+        Self::with_server(&format!("host = 'web.invalid'\nusername = 'deploy'\n{rules}"))
+    }
+
+    pub fn with_server(settings: &str) -> Self {
+        let gateway = Self { folder: tempfile::tempdir().unwrap() };
+        fs::create_dir(gateway.path("rules")).unwrap();
+        gateway.write(
+            "config.toml",
+            &format!("state_dir = 'state'\npolicies = ['rules']\n[[server]]\nname = 'web'\n{settings}"),
+        );
+        gateway
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {
+        self.write("config.toml", &edit(self.read("config.toml")));
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .args(args)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("HOME", self.folder.path())
+            .env("USER", "tester");
+        command.env("PATH", "/usr/bin:/bin").env("SSHGATE_CONFIG", self.path("config.toml"));
+        command
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Exit {
+        self.cli_with_input(args, "")
+    }
+
+    pub fn cli_with_input(&self, args: &[&str], input: &str) -> Exit {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(input.as_bytes()).unwrap();
+        Exit::of(self.command(args).stdin(file.reopen().unwrap()))
+    }
+
+    /// Diagnostics go to `stderr.log`, at their most verbose.
+    pub fn spawn(&self, args: &[&str]) -> Client {
+        let mut command = self.command(&[&["serve", "--log-level", "debug"], args].concat());
+        command
+            .stderr(Stdio::from(fs::File::options().append(true).create(true).open(self.path("stderr.log")).unwrap()));
+        Client::spawn(command)
+    }
+
+    pub fn serve(&self) -> Client {
+        self.spawn(&[]).initialize(None)
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.path("state/audit/000000000001.jsonl")
+    }
+
+    pub fn log_text(&self) -> String {
+        fs::read_to_string(self.log_path()).unwrap()
+    }
+
+    pub fn records(&self, event: &str) -> Vec<Value> {
+        self.log_text()
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|record| record["event"] == event)
+            .collect()
+    }
+
+    /// `policy eval`'s answer to each case.
+    pub fn eval(&self, cases: &[Value]) -> Vec<Value> {
+        let input: String = cases.iter().map(|case| format!("{case}\n")).collect();
+        let answers: Vec<Value> = self
+            .cli_with_input(&["policy", "eval"], &input)
+            .exits(0)
+            .output
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        assert_eq!(answers.len(), cases.len());
+        answers
+    }
+
+    #[track_caller]
+    pub fn decides(&self, decision: &str, commands: &[&str]) {
+        let cases: Vec<Value> = commands.iter().map(|command| serde_json::json!({"command": command})).collect();
+        let wrong = commands.iter().zip(self.eval(&cases)).filter(|(_, answer)| answer["decision"] != decision);
+        let wrong: Vec<String> = wrong.map(|(command, answer)| format!("{command}: {answer}")).collect();
+        assert!(wrong.is_empty(), "expected {decision}:\n{}", wrong.join("\n"));
+    }
+}
+
+impl Exit {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            output: String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+        }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}", self.output);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, part: &str) -> Self {
+        assert!(self.output.contains(part), "expected {part:?} in {}", self.output);
+        self
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(20), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Runs a script of `tests/` with the Python that `tests/run` set up.
+pub fn python(script: &str) -> Command {
+    let mut command = Command::new(Path::new(env!("CARGO_TARGET_TMPDIR")).join("../python/bin/python"));
+    command.arg("-B").arg(project("tests").join(script));
+    command
+}

@@ -1,0 +1,145 @@
+//! No line crashes or stalls the parser, and what is judged is what a real `sh` gets.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Gateway, Host, OBSERVER, UNRESTRICTED};
+
+const PIECES: [&str; 44] = [
+    "'",
+    "\"",
+    "\\",
+    " ",
+    "\t",
+    "\n",
+    "$",
+    "`",
+    "(",
+    ")",
+    "{",
+    "}",
+    "[",
+    "]",
+    "*",
+    "?",
+    "~",
+    "#",
+    "!",
+    "&",
+    "|",
+    ";",
+    "<",
+    ">",
+    "=",
+    "%",
+    "-",
+    ",",
+    "..",
+    "a",
+    "if",
+    "é",
+    "語",
+    "\u{81}",
+    "\u{1}",
+    "\r",
+    "$(",
+    "${",
+    "<<",
+    "99999999999",
+    "case ",
+    " in ",
+    "cat ",
+    "/",
+];
+
+fn random_text(random: &mut fastrand::Rng, most: usize) -> String {
+    (0..random.usize(..most)).map(|_| PIECES[random.usize(..PIECES.len())]).collect()
+}
+
+/// One of the ways that a person could type `word`.
+fn typed(random: &mut fastrand::Rng, word: &str) -> String {
+    let spell = |c: char| match (random.u8(..3), c) {
+        (0, '\'') | (1, '\n') => format!("\"{c}\""),
+        (0, _) => format!("'{c}'"),
+        (1, _) => format!("\\{c}"),
+        (_, '"' | '\\' | '$' | '`') => format!("\"\\{c}\""),
+        _ => format!("\"{c}\""),
+    };
+    word.chars().map(spell).collect::<String>() + "''"
+}
+
+#[test]
+fn a_real_sh_gets_exactly_the_judged_words() {
+    for sh in ["/bin/dash", "/bin/bash", "/bin/busybox"] {
+        let host = Host::start();
+        host.sh(&format!("cp {sh} /run/sh && mount --bind /run/sh \"$(readlink -f /bin/sh)\""));
+        host.put("/srv/app/a", "");
+        let gateway = Gateway::on(&host, OBSERVER);
+        let mut client = gateway.serve();
+        let mut random = fastrand::Rng::with_seed(5);
+        for round in 0..150 {
+            let words: Vec<String> = (0..random.usize(1..6)).map(|_| random_text(&mut random, 8)).collect();
+            let line = format!(
+                "printf '<%s>' {}",
+                words.iter().map(|word| typed(&mut random, word)).collect::<Vec<_>>().join(" ")
+            );
+            let line = if round % 3 == 0 { format!("nice sh -c {}", typed(&mut random, &line)) } else { line };
+            assert_eq!(
+                client.run(&line).stdout(),
+                words.iter().map(|word| format!("<{word}>")).collect::<String>(),
+                "{sh}: {line}"
+            );
+            let judged = gateway.records("decision").pop().unwrap()["effects"][0]["command"].clone();
+            assert_eq!(
+                judged,
+                sshgate::shell::join(["printf", "<%s>"].into_iter().chain(words.iter().map(String::as_str)))
+            );
+        }
+    }
+}
+
+#[test]
+fn random_lines_all_get_an_answer() {
+    let mut random = fastrand::Rng::with_seed(6);
+    let cases: Vec<Value> = (0..20_000).map(|_| json!({"command": random_text(&mut random, 14)})).collect();
+    assert!(Gateway::offline(UNRESTRICTED).eval(&cases).iter().any(|answer| answer["decision"] == "allow"));
+}
+
+#[test]
+fn lines_built_to_exhaust_the_parser_are_refused() {
+    let gateway = Gateway::offline(UNRESTRICTED);
+    let mut client = gateway.serve();
+    let nested = |open: &str, close: &str, depth| format!("{}id{}", open.repeat(depth), close.repeat(depth));
+    for line in [
+        "(".repeat(24),
+        "( echo fi; ".repeat(30),
+        nested("{ ", "; }", 5000),
+        nested("if true; then ", "; fi", 11),
+        nested("case a in a) ", ";; esac", 30),
+        nested("function f if ", "", 100),
+        nested("echo $(", ")", 11),
+        nested("echo \"$(", ")\"", 3000),
+        nested("nice ", "", 11),
+        format!("echo {}", nested("{a,", "}", 5000)),
+        format!("echo {}", "${".repeat(30_000)),
+        format!("[[ {} a ]]", "! ".repeat(30_000)),
+        format!("{}{}", "( ".repeat(10), "a; ".repeat(20_000)),
+        format!("echo {}", "{a,b}".repeat(40)),
+        format!("echo {}{{1..9999}}", "a".repeat(60_000)),
+        "echo {1..999999999999}".to_owned(),
+        "a".repeat(65_537),
+    ] {
+        client.run(&line).fails("LIMIT_EXCEEDED");
+    }
+    for line in ["echo 99999999999>x", "echo 'open", "cat <<", "a\0b"] {
+        client.run(line).fails("COMMAND_VALIDATION_FAILED");
+    }
+    gateway.decides(
+        "allow",
+        &[
+            "echo {1..99999999999999999999}",
+            "echo ~99999999999999999999999 ~-99999999999999999999999",
+            &nested("( ", " )", 9),
+        ],
+    );
+    assert!(!gateway.read("stderr.log").contains("panicked"));
+}

@@ -1,0 +1,42 @@
+//! Secrets stay out of results and the log.
+
+use serde_json::json;
+
+use crate::lab::{Gateway, Host, OBSERVER};
+
+#[test]
+fn secrets_are_hidden_in_results_errors_and_records() {
+    let host = Host::start();
+    let key = host.read("/id");
+    let text = format!("a configured-one b\nacme_00ff\ndb_password = swordfish\nghp_{}\n{key}end\n", "x1".repeat(18));
+    host.put("/srv/app/notes", &text);
+    let gateway = Gateway::on(
+        &host,
+        &format!("{OBSERVER}sudo_password = 'configured-one'\n[redact]\npatterns = ['acme_[0-9a-f]+']"),
+    );
+    let mut client = gateway.serve();
+    let expected = "a [REDACTED:secret] b\n[REDACTED:pattern]\ndb_password = [REDACTED:password]\n[REDACTED:token]\n[REDACTED:private-key]\nend\n";
+    assert_eq!(client.run("cat notes").stdout(), expected);
+    assert_eq!(client.call("read-file", json!({"remotePath": "notes"})).get("content"), expected);
+    let mut seen =
+        client.execute(json!({"command": "made-up configured-one", "stdin": text, "reason": "acme_00ff"})).text;
+    for offset in (0..text.len()).step_by(7) {
+        seen += client.call("read-file", json!({"remotePath": "notes", "offset": offset, "length": 7})).get("content");
+    }
+    seen += &(gateway.log_text() + &gateway.read("stderr.log"));
+    for secret in ["configured-one", "acme_00ff", "swordfish", "x1x1x1", &key.lines().nth(2).unwrap()[..20]] {
+        assert!(!seen.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn a_secret_across_the_cut_of_a_long_output_is_hidden_too() {
+    let host = Host::start();
+    host.put(
+        "/srv/app/long",
+        format!("{}configured-one{}configured-one{}", ".".repeat(8185), ".".repeat(90_000), ".".repeat(8185)),
+    );
+    let gateway = Gateway::on(&host, &format!("{OBSERVER}sudo_password = 'configured-one'"));
+    let output = gateway.serve().run("cat long").stdout();
+    assert!(output.matches("[REDACTED:secret]").count() == 2 && !output.contains("config") && !output.contains("-one"));
+}
