@@ -46,6 +46,9 @@ forbid (principal, action, resource) when { context.facts.asks } unless { contex
 
 // What is allowed.
 
+@id("approved")
+permit (principal, action == Action::"run", resource) when { context.facts.asks && context.approved };
+
 @id("whitelist")
 permit (principal, action == Action::"run", resource) when { context.facts.listed };
 

@@ -45,10 +45,15 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let typed = excerpt(typed).to_lowercase();
     known
         .into_iter()
-        .map(|word| (strsim::jaro_winkler(&typed, &word.to_lowercase()), word))
+        .map(|word| (likeness(&typed, &word.to_lowercase()), word))
         .filter(|(likeness, _)| *likeness > 0.7)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, word)| word)
+}
+
+/// Jaro-Winkler alone misses a slip in a very short word.
+fn likeness(a: &str, b: &str) -> f64 {
+    strsim::jaro_winkler(a, b).max(if strsim::damerau_levenshtein(a, b) == 1 { 0.9 } else { 0.0 })
 }
 
 /// `; did you mean …?`, or nothing.

@@ -1,13 +1,42 @@
 //! The regexes, globs and roots of a config, each compiled for the way that it is used.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 use regex_automata::{Anchored, Input, MatchKind, meta};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Server;
 use crate::path;
+
+/// Checks a string while the reader is still on it. With serde's `try_from` an error would name the
+/// line where its list starts.
+struct Checked<T>(PhantomData<T>);
+
+impl<T: TryFrom<String, Error = String>> de::Visitor<'_> for Checked<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        T::try_from(text.to_owned()).map_err(E::custom)
+    }
+}
+
+macro_rules! checked_strings {
+    ($($type:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(Checked(PhantomData))
+            }
+        }
+    )*};
+}
+
+checked_strings!(AllowPattern, WatchPattern, RedactPattern, Root, DeniedGlob, Selector);
 
 /// Says what is wrong without the caret drawing, which would not line up in our message.
 pub(super) fn check_regex(text: &str) -> Result<(), String> {
@@ -21,8 +50,7 @@ pub(super) fn check_regex(text: &str) -> Result<(), String> {
 }
 
 /// An entry of `whitelist` or `sudo_whitelist`.
-#[derive(Debug, Clone, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Serialize)]
 pub struct AllowPattern {
     pub text: String,
     #[serde(skip)]
@@ -49,8 +77,7 @@ impl AllowPattern {
 }
 
 /// An entry of `blacklist` or `ask`. A line break hides nothing from it.
-#[derive(Debug, Clone, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Serialize)]
 pub struct WatchPattern {
     pub text: String,
     #[serde(skip)]
@@ -73,8 +100,8 @@ impl WatchPattern {
     }
 }
 
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Serialize)]
+#[serde(into = "String")]
 pub struct RedactPattern(pub regex::bytes::Regex);
 
 impl TryFrom<String> for RedactPattern {
@@ -93,8 +120,7 @@ impl From<RedactPattern> for String {
 }
 
 /// A clean absolute path on a host, standing for itself and all below it.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Root(pub String);
 
 impl TryFrom<String> for Root {
@@ -112,8 +138,7 @@ impl TryFrom<String> for Root {
 }
 
 /// An entry of `denied_remote_paths`. It matches a path if it matches the path or an ancestor.
-#[derive(Debug, Clone, Deserialize, Serialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Serialize)]
 pub struct DeniedGlob {
     pub text: String,
     #[serde(skip)]
@@ -149,8 +174,8 @@ pub fn compile_globs<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Re
 }
 
 /// Picks servers: a name, a glob over names, or `tag:NAME`.
-#[derive(Debug, Clone, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, Serialize)]
+#[serde(into = "String")]
 pub enum Selector {
     All,
     Tag(String),

@@ -13,7 +13,7 @@ use crate::source::Source;
 #[serde(
     untagged,
     deny_unknown_fields,
-    expecting = r#"a secret is a string, {{ env = "NAME" }}, {{ file = "PATH" }} or {{ command = ["prog", "arg"] }}"#
+    expecting = r#"a secret is a string, { env = "NAME" }, { file = "PATH" } or { command = ["prog", "arg"] }"#
 )]
 pub enum Secret {
     Literal(SecretString),

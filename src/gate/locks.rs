@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use tokio::sync::watch;
+
 use crate::platform;
 
 /// An unset server or agent means all of them.
@@ -29,11 +31,24 @@ impl Lock {
 
 pub struct Locks {
     folder: PathBuf,
+    /// As of the last [`Self::refresh`].
+    pub(super) known: watch::Sender<Vec<Lock>>,
 }
 
 impl Locks {
     pub fn new(state_dir: &Path) -> Self {
-        Self { folder: state_dir.join("locks") }
+        Self { folder: state_dir.join("locks"), known: watch::Sender::default() }
+    }
+
+    /// Reads the files now, and wakes whatever a new lock stops.
+    pub fn refresh(&self) {
+        let current = self.current();
+        self.known.send_if_modified(|known| std::mem::replace(known, current) != *known);
+    }
+
+    pub fn cover(&self, server: &str, agent: &str) -> bool {
+        self.refresh();
+        self.known.borrow().iter().any(|lock| lock.covers(server, agent))
     }
 
     /// If they cannot be read, everything counts as locked.

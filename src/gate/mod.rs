@@ -39,8 +39,7 @@ pub struct Gate {
     pub log: Arc<Log>,
     pub redactor: Arc<Redactor>,
     approvals: Approvals,
-    lock_store: Locks,
-    locks: watch::Sender<Vec<Lock>>,
+    locks: Arc<Locks>,
 }
 
 /// Who is calling.
@@ -102,8 +101,7 @@ impl Gate {
             log: Arc::new(Log::open(&storage)?),
             redactor: Arc::default(),
             approvals: Approvals::new(&storage.state_dir),
-            lock_store: Locks::new(&storage.state_dir),
-            locks: watch::Sender::default(),
+            locks: Arc::new(Locks::new(&storage.state_dir)),
         };
         gate.learn_secrets(&gate.policy());
         // A gateway that starts on a full disk can at least tell each caller why nothing runs.
@@ -122,12 +120,11 @@ impl Gate {
     }
 
     pub fn is_locked(&self, server: &str, agent: &str) -> bool {
-        self.locks.borrow().iter().any(|lock| lock.covers(server, agent))
+        self.locks.cover(server, agent)
     }
 
     pub async fn admit(&self, call: &mut Call, round: Round<'_>) -> Result<Admission> {
         let Round { policy, agent, server, ref plan, ref facts } = round;
-        self.refresh_locks();
         let locked = self.is_locked(&server.name, &agent.name);
         let scene = Scene { agent, server, tool: &call.tool, facts, now: Timestamp::now(), locked };
         let mut verdict = policy.judge(&plan.effects, &scene);
@@ -161,7 +158,7 @@ impl Gate {
             skipped: verdict.skipped,
             agent: agent.name.clone(),
             cancelled: call.cancelled.clone(),
-            locks: self.locks.subscribe(),
+            locks: self.locks.clone(),
         };
         Ok(match grant {
             Grant::Look => Admission::Look(LookPermit(terms)),
@@ -320,16 +317,6 @@ impl Gate {
             ),
             abridged: fit.lost,
         }))
-    }
-
-    fn refresh_locks(&self) {
-        let current = self.lock_store.current();
-        self.locks.send_if_modified(|known| {
-            *known != current && {
-                *known = current;
-                true
-            }
-        });
     }
 
     /// Secrets that a program supplies are added when they are first fetched.

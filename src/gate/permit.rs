@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::locks::Lock;
+use super::locks::{Lock, Locks};
 use crate::config::Server;
 use crate::error::{Code, Error};
 use crate::facts::Facts;
@@ -35,7 +34,7 @@ pub struct Terms {
     pub(super) agent: String,
     pub(super) deadline: Instant,
     pub(super) cancelled: CancellationToken,
-    pub(super) locks: watch::Receiver<Vec<Lock>>,
+    pub(super) locks: Arc<Locks>,
 }
 
 /// Why work under a permit has to end early.
@@ -65,6 +64,14 @@ impl Terms {
         &self.skipped
     }
 
+    /// The last check before something is sent, since a call may have queued since its decision.
+    pub fn confirm_unlocked(&self) -> Result<(), Error> {
+        match self.locks.cover(&self.server.name, &self.agent) {
+            true => Err(Stop::Locked.error(self, "before it started; nothing ran")),
+            false => Ok(()),
+        }
+    }
+
     /// Resolves when the work must end.
     pub async fn stopped(&self) -> Stop {
         self.stopped_by(|_| true).await
@@ -76,7 +83,7 @@ impl Terms {
     }
 
     async fn stopped_by(&self, counts: fn(&Lock) -> bool) -> Stop {
-        let mut locks = self.locks.clone();
+        let mut locks = self.locks.known.subscribe();
         let applies =
             |locks: &Vec<Lock>| locks.iter().any(|lock| counts(lock) && lock.covers(&self.server.name, &self.agent));
         tokio::select! {

@@ -38,7 +38,7 @@ impl Gate {
         let mut failed: Option<Config> = None;
         loop {
             tokio::time::sleep(INTERVAL).await;
-            self.refresh_locks();
+            self.locks.refresh();
             let policy = self.policy();
             let now = stamps(failed.as_ref().unwrap_or(&policy.config));
             // Half a file can be a valid policy that lacks its blacklist, so it has to lie still first.

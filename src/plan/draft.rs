@@ -14,6 +14,9 @@ use crate::policy::Policy;
 /// `PATH_MAX` on Linux.
 const MAX_PATH_BYTES: usize = 4096;
 
+/// Every folder of every path is checked on the host, which costs a path's length times its depth.
+const MAX_ROUTE_COST: usize = 64 * 1024 * 1024;
+
 pub struct Draft<'a> {
     pub policy: &'a Policy,
     pub server: &'a Server,
@@ -22,6 +25,7 @@ pub struct Draft<'a> {
     pub relinks: bool,
     questions: BTreeSet<Question>,
     routes: BTreeSet<Route>,
+    route_cost: usize,
 }
 
 /// How a path is used.
@@ -59,11 +63,23 @@ impl<'a> Draft<'a> {
             relinks: false,
             questions: BTreeSet::new(),
             routes: BTreeSet::new(),
+            route_cost: 0,
         }
     }
 
-    pub fn finish(self, action: Action) -> Plan {
-        Plan { effects: self.effects, questions: self.questions, routes: self.routes, relinks: self.relinks, action }
+    pub fn finish(self, action: Action) -> Result<Plan> {
+        if self.route_cost > MAX_ROUTE_COST {
+            return Err(Code::LimitExceeded
+                .error("it names too many or too deep paths to check")
+                .hint("Split it into smaller calls."));
+        }
+        Ok(Plan {
+            effects: self.effects,
+            questions: self.questions,
+            routes: self.routes,
+            relinks: self.relinks,
+            action,
+        })
     }
 
     pub fn home(&mut self) -> String {
@@ -98,8 +114,8 @@ impl<'a> Draft<'a> {
 
     /// Adds the effects of using an absolute path, has the host check it, and returns where it leads.
     pub fn touch(&mut self, path: &str, how: &Touch) -> String {
-        if path.len() > 2 * MAX_PATH_BYTES {
-            self.unresolved(&crate::text::excerpt(path), how, "it is too long");
+        self.route_cost += path.len() * path::names(path).count();
+        if self.route_cost > MAX_ROUTE_COST {
             return path.to_owned();
         }
         let sudo = how.sudo.as_deref().map(str::to_owned);

@@ -128,6 +128,6 @@ impl Request {
     pub fn plan(&self, policy: &Policy, server: &Server, facts: &Facts) -> Result<Plan> {
         let mut draft = Draft::new(policy, server, facts);
         let action = self.planner.plan(&mut draft)?;
-        Ok(draft.finish(action))
+        draft.finish(action)
     }
 }

@@ -118,7 +118,7 @@ impl Decider {
             match ask(true) {
                 Ruling { decision: Decision::Allow, ids, .. } => {
                     ruling.decision = Decision::Ask;
-                    ruling.ids = if ruling.ids.is_empty() { ids } else { ruling.ids };
+                    ruling.ids.extend(ids);
                 }
                 even_if_approved => ruling = even_if_approved,
             }

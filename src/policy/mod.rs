@@ -145,7 +145,7 @@ impl Policy {
 fn rule_name(id: &str, effect: &Effect, evidence: &Evidence, scene: &Scene) -> Option<String> {
     let found = match id {
         "blacklist" | "denied_remote_paths" => evidence.denied,
-        "ask" => evidence.asks,
+        "ask" | "approved" => evidence.asks,
         "whitelist" | "template" | "roots" => evidence.listed,
         "sudo_whitelist" => evidence.sudo_listed,
         "outside-roots" => effect.file().map(|file| (refusal::roots_key(file.access), "")),

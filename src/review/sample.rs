@@ -20,7 +20,13 @@ fn spell(hir: &Hir) -> Vec<String> {
                     class.iter().map(|range| char::from(range.start())..=char::from(range.end())).collect()
                 }
             };
-            let plain = "xabcdefghijklmnopqrstuvwyz1 ".chars().find(|c| ranges.iter().any(|range| range.contains(c)));
+            let holds = |c: &char| ranges.iter().any(|range| range.contains(c));
+            // A bare `.` mostly stands for itself.
+            let plain = if [' ', '.', '/'].iter().all(holds) {
+                Some('.')
+            } else {
+                "xabcdefghijklmnopqrstuvwyz1 ".chars().find(holds)
+            };
             plain.or(ranges.first().map(|range| *range.start())).map(String::from).into_iter().collect()
         }
         HirKind::Repetition(repeated) if repeated.min == 0 => vec![String::new()],

@@ -58,6 +58,9 @@ pub fn parse(line: &str, depth: usize) -> Result<Line> {
     }
     nesting::check_text(line)?;
     let options = ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() };
+    // The tokenizer loops for ever if the text ends on the line that opens a here-document with an
+    // empty tag. After two line breaks it is always inside that document, or past it.
+    let line = &format!("{line}\n\n");
     let parse = || {
         let tokens = brush_parser::uncached_tokenize_str(line, &options.tokenizer_options()).map_err(not_understood)?;
         nesting::check_tokens(&tokens, depth)?;

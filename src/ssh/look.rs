@@ -10,6 +10,7 @@ use super::worker::Output;
 use crate::error::{Code, Error, Result};
 use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question};
 use crate::gate::Terms;
+use crate::path;
 use crate::shell::render::{self, Body, Form, Program};
 use crate::shell::{join, quote};
 use crate::text::excerpt;
@@ -59,10 +60,12 @@ impl Host {
             self.examine(terms, steps, None, &mut facts).await?;
             // Where only sudo can see, sudo has to look. If it will not, the path stays unresolved.
             for route in routes.iter().filter(|route| route.sudo.is_some()) {
-                let hidden: Vec<String> =
-                    facts.steps([route]).into_iter().filter(|step| facts.hidden.contains(step)).collect();
-                if !hidden.is_empty() && !self.examine(terms, hidden, route.sudo.as_deref(), &mut facts).await? {
-                    return Ok(facts);
+                let is_untried =
+                    |step: &String, facts: &Facts| facts.hidden.contains(step) && !facts.privileged.contains(step);
+                while let Some(step) = facts.steps([route]).into_iter().find(|step| is_untried(step, &facts)) {
+                    if !self.examine(terms, vec![step], route.sudo.as_deref(), &mut facts).await? {
+                        return Ok(facts);
+                    }
                 }
             }
         }
@@ -80,7 +83,8 @@ impl Host {
         for step in steps {
             let node = match String::from_utf8(fields.bytes()?).as_deref().map(|field| field.split_at_checked(1)) {
                 Ok(Some(("L", target))) if !target.is_empty() => Node::Link(target.to_owned()),
-                Ok(Some(("P", _))) => Node::Plain,
+                // Below a folder that the login cannot enter, a path only seems to be missing.
+                Ok(Some(("P", _))) if sudo.is_some() || !is_beyond_login(path::parent(&step), facts) => Node::Plain,
                 _ => Node::Hidden,
             };
             if sudo.is_some() {
@@ -128,6 +132,10 @@ impl Host {
             }
         }
     }
+}
+
+fn is_beyond_login(path: &str, facts: &Facts) -> bool {
+    facts.hidden.contains(path) || facts.privileged.contains(path)
 }
 
 fn asking(question: &Question) -> String {

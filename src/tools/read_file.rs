@@ -84,7 +84,9 @@ async fn select(file: &OpenFile<'_>, part: Part, limit: usize) -> Result<Piece> 
 }
 
 async fn fetch(file: &OpenFile<'_>, start: u64, length: usize) -> Result<Piece> {
-    let offset = start.min(i64::MAX as u64 / 2).saturating_sub(MARGIN as u64);
+    // A host refuses to seek beyond what its file system can hold.
+    let start = start.min(file.size.max(u32::MAX.into()));
+    let offset = start.saturating_sub(MARGIN as u64);
     let before = start.min(MARGIN as u64) as usize;
     let bytes = file.read(offset, before + length + MARGIN).await?;
     let wanted = before.min(bytes.len())..(before + length).min(bytes.len());
@@ -131,7 +133,10 @@ fn present(mut piece: Piece, reported_size: u64, read: &Read, redactor: &Redacto
     };
     let mut result = json!({"size": size, "truncated": piece.is_cut});
     if piece.offset == 0 && piece.reaches_end && piece.wanted == (0..piece.bytes.len()) {
-        result["sha256"] = sha256_hex(&piece.bytes).into();
+        // With the rest of the file in hand, its hash would let a redacted secret be guessed.
+        if *redacted == *piece.bytes {
+            result["sha256"] = sha256_hex(&piece.bytes).into();
+        }
     } else if piece.is_cut && !matches!(read.part, Part::Tail(_)) {
         result["nextOffset"] = (piece.offset + piece.wanted.end as u64).into();
     }

@@ -14,7 +14,7 @@ fn the_allowed_examples_change_no_file_on_a_real_host() {
         host.put(path, "b 2 ERROR\na 1\n");
     }
     host.put("/srv/app/data.json", r#"{"items": [{"name": "a"}]}"#);
-    host.sh("cd /srv/app && git init -q -b main && git add . && git -c user.name=a -c user.email=a@example.com commit -qm first && \
+    host.sh("cd /srv/app && chown root . && git init -q -b main && git add . && git -c user.name=a -c user.email=a@example.com commit -qm first && \
              touch notes.txt && chown -R deploy /srv /var/log");
     let gateway = Gateway::on(
         &host,

@@ -91,7 +91,7 @@ fn an_rc_file_can_neither_add_to_the_output_nor_swap_a_program() {
 #[test]
 fn a_long_git_log_needs_no_pager_and_leaves_the_next_command_alone() {
     let host = Host::start();
-    host.sh("cd /srv/app && git init -q && git config core.pager less && for n in $(seq 60); do \
+    host.sh("cd /srv/app && chown root . && git init -q && git config core.pager less && for n in $(seq 60); do \
              git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m \"change $n\"; done; chown -R deploy .");
     let gateway = Gateway::on(&host, OBSERVER);
     let mut client = gateway.serve();

@@ -127,15 +127,17 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
         format!("echo {}{{1..9999}}", "a".repeat(60_000)),
         "echo {1..999999999999}".to_owned(),
         "a".repeat(65_537),
+        format!("cat /{{1..200}}{}", "/a".repeat(2000)),
     ] {
         client.run(&line).fails("LIMIT_EXCEEDED");
     }
-    for line in ["echo 99999999999>x", "echo 'open", "cat <<", "a\0b"] {
+    for line in ["echo 99999999999>x", "echo 'open", "cat <<", "a\0b", "$(<<  ", "<<''<<-${"] {
         client.run(line).fails("COMMAND_VALIDATION_FAILED");
     }
     gateway.decides(
         "allow",
         &[
+            "cat <<'' ",
             "echo {1..99999999999999999999}",
             "echo ~99999999999999999999999 ~-99999999999999999999999",
             &nested("( ", " )", 9),

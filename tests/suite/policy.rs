@@ -132,11 +132,12 @@ fn the_profiles_differ_only_in_what_needs_no_listing() {
 
 #[test]
 fn asks_come_after_denials_and_before_allows() {
-    let rules = "whitelist = ['^made-up']\nask = ['^made-up', '^df']\nblacklist = ['--force']\nwritable_remote_paths = ['/srv/app/w']\nask_remote_paths = ['/srv/app/w/conf', '/etc/app']";
+    let rules = "whitelist = ['^made-up']\nask = ['^made-up', '^df', '^systemctl restart ']\nblacklist = ['--force']\nwritable_remote_paths = ['/srv/app/w']\nask_remote_paths = ['/srv/app/w/conf', '/etc/app']";
     let gateway = Gateway::offline(&format!("{OBSERVER}{rules}"));
-    gateway.decides("ask", &["made-up", "df", "echo x > w/conf", "rm /etc/app/x"]);
+    gateway.decides("ask", &["made-up", "df", "systemctl restart nginx", "echo x > w/conf", "rm /etc/app/x"]);
     gateway.decides("allow", &["cat /etc/app/x", "echo x > w/other"]);
-    gateway.decides("deny", &["made-up --force", "df > /etc/x", "df; other"]);
+    gateway
+        .decides("deny", &["made-up --force", "df > /etc/x", "df; other", "sudo systemctl restart nginx", "df $(id)"]);
 }
 
 #[test]

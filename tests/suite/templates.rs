@@ -136,9 +136,12 @@ fn a_parameter_where_it_would_be_code_is_a_config_error() {
     ] {
         with(command).exits(2).says("config.toml:7: template `t`");
     }
-    for command in
-        ["python3 /opt/job.py -c {p}", "awk -v x={p} '{print}' f", "psql -d {p} -c 'select 1'", "journalctl --unit={p}"]
-    {
+    for command in [
+        "python3 /opt/job.py -c {p}",
+        "awk -v x={p} '{print}' f",
+        "psql --dbname={p} -c 'select 1'",
+        "journalctl --unit={p}",
+    ] {
         with(command).exits(0);
     }
 }

@@ -110,10 +110,10 @@ impl Planner<'_, '_> {
                 roots: roots.clone(),
             });
         }
-        // Until the host has answered, and where nothing matches, the roots stand in for the matches.
+        // Until the host has answered, and where nothing matches, `ROOT/*` stands in for the matches.
         let matches: Vec<Arg> =
             listing.iter().flat_map(|listing| &listing.entries).map(|entry| Arg::path(&entry.path)).collect();
-        let stand_ins: Vec<Arg> = roots.into_iter().map(Arg::path).collect();
+        let stand_ins: Vec<Arg> = roots.iter().map(|root| Arg::path(crate::path::join(root, "*"))).collect();
         let first = self.draft.effects.len();
         let mut steps: Vec<Step> = Vec::new();
         for batch in if matches.is_empty() { &stand_ins } else { &matches }.chunks(reader.batch) {

@@ -44,11 +44,7 @@ impl Planner<'_, '_> {
         }
         let scope = Scope { elevate: false, is_wrapped: scope.is_wrapped || !assignments.is_empty(), ..scope.clone() };
         let body = self.program(&args, &scope)?;
-        Ok(if assignments.is_empty() {
-            body
-        } else {
-            behind(["env".to_owned()].into_iter().chain(assignments).collect(), body)
-        })
+        Ok(with_environment(&assignments, body))
     }
 
     fn check_assignment(&mut self, assignment: &str) {
@@ -143,7 +139,9 @@ impl Planner<'_, '_> {
             return self.find_with_exec(args, &reading, scope);
         }
         let is_builtin = entry.is_some_and(|entry| entry.is_builtin()) && name == first.text;
-        Ok(Body::Program(Program { words: own, sudo: None, is_builtin }))
+        let body = Body::Program(Program { words: own, sudo: None, is_builtin });
+        // sudoers has to see the program itself.
+        Ok(with_environment(entry.filter(|_| scope.sudo.is_none()).map_or(&[], |entry| entry.environment()), body))
     }
 
     fn check_program_text(&mut self, reading: &mut Reading, args: &[Arg]) -> Result<()> {
@@ -243,6 +241,10 @@ impl Planner<'_, '_> {
             unwrappable => unwrappable,
         })
     }
+}
+
+fn with_environment(assignments: &[String], body: Body) -> Body {
+    if assignments.is_empty() { body } else { behind([&["env".to_owned()], assignments].concat(), body) }
 }
 
 /// Puts a wrapper's words in front. Under a wrapper only an opaque line, which is not rendered, gives a group.

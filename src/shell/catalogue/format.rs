@@ -27,6 +27,7 @@ pub struct Entry {
     pub values: BTreeMap<String, Value>,
     pub sets: BTreeMap<String, String>,
     pub obeys: Vec<String>,
+    pub environment: Vec<String>,
     pub builtin: bool,
     pub interpreter: bool,
     pub examples: Examples,

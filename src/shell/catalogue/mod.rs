@@ -65,6 +65,10 @@ impl Program {
         &self.entry.obeys
     }
 
+    pub fn environment(&self) -> &[String] {
+        &self.entry.environment
+    }
+
     pub fn has_subcommands(&self) -> bool {
         !self.entry.commands.is_empty()
     }

@@ -26,6 +26,7 @@ impl Executor {
     /// Checks that the plan's paths still lead where they were judged to.
     pub async fn files<'a>(&self, permit: &'a Permit) -> Result<Acted<Files<'a>>> {
         let session = self.host(permit).pool.sftp(permit).await?;
+        permit.confirm_unlocked()?;
         let (routes, judged) = (&permit.plan().routes, permit.facts());
         let unexamined = judged.unexamined(routes);
         let mut seen = look::Seen::new();

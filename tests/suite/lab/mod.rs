@@ -156,7 +156,7 @@ impl Exit {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "{}", self.output);
+        assert_eq!(self.code, code, "{}", sshgate::text::shorten(&self.output, 4000));
         self
     }
 
