@@ -30,7 +30,9 @@ impl Source {
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, SetupError> {
         // The error's own rendering quotes the line, which may hold a secret.
         toml::from_str(&self.text).map_err(|error| {
-            self.error_at(error.span().map_or(0, |span| span.start), reword_unknown(error.message(), "key"))
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(self.line_of(offset) - 1).unwrap_or_default();
+            self.error_at(offset, reword_unknown(error.message(), "key") + pasted_in(line))
         })
     }
 
@@ -40,6 +42,19 @@ impl Source {
 
     pub fn error_at(&self, offset: usize, problem: impl std::fmt::Display) -> SetupError {
         SetupError::at_line(&self.path, self.line_of(offset), problem)
+    }
+}
+
+/// What comes along with text copied from a web page, and is hard to see.
+fn pasted_in(line: &str) -> &'static str {
+    if line.starts_with("```") {
+        " (remove this Markdown fence)"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        " (this line holds a no-break space)"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        " (this line holds curly quotes)"
+    } else {
+        ""
     }
 }
 

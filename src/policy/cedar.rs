@@ -165,7 +165,7 @@ fn evaluate(
     let [agent, action, server] =
         [0, 1, 2].map(|n| EntityUid::from_type_name_and_id(TYPES[n].clone(), EntityId::new(names[n])));
     let entity = |uid: &EntityUid, attribute: &str, items| {
-        Entity::new(uid.clone(), [(attribute.to_owned(), set(items))].into(), [].into())
+        Entity::new(uid.clone(), [(attribute.to_owned(), set(items))].into(), [].into()).map_err(Box::new)
     };
     let entities = [entity(&agent, "groups", &scene.agent.groups)?, entity(&server, "labels", &scene.server.tags)?];
     let request = Request::new(agent, action, server, context(signals, effect, scene, approved)?, None)?;

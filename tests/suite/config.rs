@@ -20,6 +20,7 @@ fn a_config_mistake_names_its_line_and_the_likely_key() {
         ("host_key = 'abc'", "config.toml:7: host_key is a public key"),
         ("[[server]]\nname = 'web'\nhost = 'h'\nusername = 'u'", "config.toml:7: two servers are named `web`"),
         ("command_template = 'nice'", "config.toml:3: server `web`: `command_template` must hold"),
+        ("profile\u{a0}= 'locked'", "no-break space"),
         ("jump = 'edge'", "`jump` is not supported"),
     ] {
         Gateway::offline(rules).cli(&["serve"]).exits(2).says(expected);
