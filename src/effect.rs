@@ -175,6 +175,10 @@ impl Effect {
         }
     }
 
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Self::Run(run) if run.class == Class::Opaque)
+    }
+
     pub fn file(&self) -> Option<&File> {
         match self {
             Self::File(file) => Some(file),

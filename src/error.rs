@@ -35,6 +35,8 @@ pub enum Code {
     SshAuthenticationMissing,
     SftpError,
     UnknownError,
+    /// Never reaches a caller: a call that waited through a reload is judged again.
+    PolicyChanged,
 }
 
 impl Code {

@@ -1,9 +1,10 @@
 //! Everything that differs between the systems that the gateway runs on.
 
-use std::fs::{DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -75,6 +76,20 @@ pub fn lock_dir(path: &Path) -> io::Result<File> {
     let folder = File::open(path)?;
     folder.lock()?;
     Ok(folder)
+}
+
+pub fn lock_dir_within(path: &Path, patience: Duration) -> io::Result<File> {
+    let (folder, began) = (File::open(path)?, Instant::now());
+    loop {
+        match folder.try_lock() {
+            Ok(()) => return Ok(folder),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if began.elapsed() > patience => {
+                return Err(io::Error::other("another process holds its lock"));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(50)),
+        }
+    }
 }
 
 /// The file's type and permission bits.

@@ -75,10 +75,29 @@ impl Redactor {
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.window(text.as_bytes(), 0..text.len()) {
-            Cow::Borrowed(_) => Cow::Borrowed(text),
-            Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
+        as_text(text, self.window(text.as_bytes(), 0..text.len()))
+    }
+
+    /// For an agent's own text: hides only what looks like secret material, so that dressing code as a
+    /// key or a password does not keep it out of the log.
+    pub fn narrowly<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Za-z0-9+/=]{20,}").expect("valid"));
+        let bytes = text.as_bytes();
+        let mut found = Vec::new();
+        for (span, kind) in self.find(bytes) {
+            let inside = &bytes[span.clone()];
+            match kind {
+                "private-key" => found.extend(
+                    KEY_MATERIAL.find_iter(inside).map(|hit| (span.start + hit.start()..span.start + hit.end(), kind)),
+                ),
+                "password" => {
+                    let length = inside.iter().position(|byte| b" \t`(;|&<>".contains(byte)).unwrap_or(inside.len());
+                    found.extend((length > 0).then_some((span.start..span.start + length, kind)));
+                }
+                _ => found.push((span, kind)),
+            }
         }
+        as_text(text, hide(bytes, 0..bytes.len(), found))
     }
 
     pub fn configured_secrets_only(&self, text: &str) -> String {
@@ -112,23 +131,7 @@ impl Redactor {
 
     /// The bytes of `window`, redacted with the help of those around it.
     pub fn window<'a>(&self, bytes: &'a [u8], window: Range<usize>) -> Cow<'a, [u8]> {
-        let mut found = self.find(bytes);
-        found.retain(|(span, _)| span.start < window.end && span.end > window.start);
-        if found.is_empty() {
-            return Cow::Borrowed(&bytes[window]);
-        }
-        found.sort_by_key(|(span, _)| (span.start, std::cmp::Reverse(span.end)));
-        let mut redacted = Vec::with_capacity(window.len());
-        let mut done = window.start;
-        for (span, kind) in found {
-            if span.start >= done || redacted.is_empty() {
-                redacted.extend_from_slice(&bytes[done..span.start.max(done)]);
-                redacted.extend_from_slice(format!("{MARKER}{kind}]").as_bytes());
-            }
-            done = done.max(span.end.min(window.end));
-        }
-        redacted.extend_from_slice(&bytes[done..window.end]);
-        Cow::Owned(redacted)
+        hide(bytes, window, self.find(bytes))
     }
 
     fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &'static str)> {
@@ -148,6 +151,32 @@ impl Redactor {
         }
         found.retain(|(span, _)| !span.is_empty());
         found
+    }
+}
+
+fn hide<'a>(bytes: &'a [u8], window: Range<usize>, mut found: Vec<(Range<usize>, &str)>) -> Cow<'a, [u8]> {
+    found.retain(|(span, _)| span.start < window.end && span.end > window.start);
+    if found.is_empty() {
+        return Cow::Borrowed(&bytes[window]);
+    }
+    found.sort_by_key(|(span, _)| (span.start, std::cmp::Reverse(span.end)));
+    let mut redacted = Vec::with_capacity(window.len());
+    let mut done = window.start;
+    for (span, kind) in found {
+        if span.start >= done || redacted.is_empty() {
+            redacted.extend_from_slice(&bytes[done..span.start.max(done)]);
+            redacted.extend_from_slice(format!("{MARKER}{kind}]").as_bytes());
+        }
+        done = done.max(span.end.min(window.end));
+    }
+    redacted.extend_from_slice(&bytes[done..window.end]);
+    Cow::Owned(redacted)
+}
+
+fn as_text<'a>(original: &'a str, redacted: Cow<[u8]>) -> Cow<'a, str> {
+    match redacted {
+        Cow::Borrowed(_) => Cow::Borrowed(original),
+        Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
     }
 }
 

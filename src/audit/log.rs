@@ -25,6 +25,9 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 /// A sync this quick costs less on the calling thread than handing it to another one does.
 const QUICK_SYNC: Duration = Duration::from_millis(2);
 
+/// A writer holds the lock for microseconds. One that was suspended with it must not freeze the others.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
 pub struct Log {
     folder: PathBuf,
     kept_path: PathBuf,
@@ -34,6 +37,8 @@ pub struct Log {
     durable: tokio::sync::Mutex<Durable>,
     /// After a failed sync the kernel may have dropped the pages, so a later success proves nothing.
     sync_failed: AtomicBool,
+    /// The last wait for the lock was in vain, so the next ones are kept short.
+    is_blocked: AtomicBool,
     checkpoint_made: Notify,
 }
 
@@ -105,6 +110,7 @@ impl Log {
             state: Mutex::new(State { tail, unsigned: 0, unkept: None }),
             durable: tokio::sync::Mutex::new(Durable { seq: 0, last_sync: Duration::ZERO }),
             sync_failed: AtomicBool::new(false),
+            is_blocked: AtomicBool::new(false),
             checkpoint_made: Notify::new(),
         })
     }
@@ -206,7 +212,10 @@ impl Log {
 
     fn lock_tail(&self, tail: &mut Tail) -> io::Result<File> {
         self.check_health()?;
-        let lock = platform::lock_dir(&self.folder)?;
+        let patience = if self.is_blocked.load(Ordering::Relaxed) { LOCK_PATIENCE / 100 } else { LOCK_PATIENCE };
+        let lock = platform::lock_dir_within(&self.folder, patience);
+        self.is_blocked.store(lock.is_err(), Ordering::Relaxed);
+        let lock = lock?;
         if tail.path.metadata().map(|metadata| stamp(&metadata)).ok() != Some(tail.stamp) {
             let found = Tail::find(&self.folder)?;
             if found.seq < tail.seq {

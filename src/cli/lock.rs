@@ -31,7 +31,7 @@ pub fn lock(config: &Path, Scope { server, agent }: Scope, kill: bool) -> Result
     let lock = Lock { server, agent, kill };
     Locks::new(&storage.state_dir).add(&lock)?;
     say!("locked {}", describe(&lock));
-    Approvals::new(&storage.state_dir).void(&lock)?;
+    Approvals::new(&storage.state_dir).void(|ask| lock.covers(&ask.server, &ask.agent))?;
     let event = Event::Lock { server: lock.server, agent: lock.agent, kill, by: platform::operator() };
     let recorded =
         record(&storage, &event).inspect_err(|error| say!("the lock holds, but could not be recorded: {error}"));

@@ -116,13 +116,16 @@ fn explain(policy: &Policy, subject: &Subject, stand_ins: &StandIns, json: bool)
 /// One line out for each line in, so that a script can pair them even when one is wrong.
 fn eval(policy: &Policy) -> Result<Status, SetupError> {
     let mut status = Status::Fine;
-    for (index, line) in std::io::stdin().lock().lines().enumerate() {
-        let line = line.map_err(|error| SetupError(format!("line {}: {error}", index + 1)))?;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() {
+    for (index, bytes) in std::io::stdin().lock().split(b'\n').enumerate() {
+        let line = String::from_utf8(bytes?).map_err(|_| "this is not UTF-8 text".to_owned());
+        let line = line.map(|line| line.trim_start_matches('\u{feff}').trim().to_owned());
+        if line.as_deref() == Ok("") {
             continue;
         }
-        match Case::from_json(line).and_then(|case| case.assess(policy).map_err(|error| error.message)) {
+        match line
+            .and_then(|line| Case::from_json(&line))
+            .and_then(|case| case.assess(policy).map_err(|error| error.message))
+        {
             Ok(found) => say_json(
                 &json!({"decision": found.verdict.decision, "rules": found.verdict.rules, "reason": found.reason()}),
             ),

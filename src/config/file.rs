@@ -10,10 +10,6 @@ use super::pattern::{AllowPattern, DeniedGlob, RedactPattern, Root, Selector, Wa
 use super::server::{AgentSocket, HostKeyPin, Profile};
 use super::{Secret, Template};
 
-/// The top-level keys besides `state_dir` and `audit`.
-pub const OTHER_KEYS: [&str; 9] =
-    ["policies", "catalogue", "ssh_config", "redact", "approval", "defaults", "server", "template", "agent"];
-
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {

@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
-use serde::Deserialize;
 
 pub use pattern::{AllowPattern, DeniedGlob, Root, Selector, WatchPattern, compile_globs};
 pub use secret::Secret;
@@ -168,23 +167,21 @@ impl Config {
 impl Storage {
     /// Reads these two settings alone, so that `lock` and `audit` work while the rest is broken.
     pub fn load(path: &Path) -> Result<Self, SetupError> {
-        #[derive(Deserialize)]
-        struct Places {
-            state_dir: Option<PathBuf>,
-            #[serde(default)]
-            audit: file::Audit,
-            #[serde(flatten)]
-            others: toml::Table,
-        }
-        let places: Places = read(path)?.toml()?;
+        let source = read(path)?;
+        let table = toml::de::DeTable::parse_recoverable(&source.text).0.into_inner();
         // A misspelt key would send a lock to a folder that no gateway reads.
-        if let Some(key) = places.others.keys().find(|key| !file::OTHER_KEYS.contains(&key.as_str())) {
-            return Err(SetupError::in_file(
-                path,
-                format!("unknown key `{key}`{}", suggestion(key, ["state_dir", "audit"])),
-            ));
+        if let Some(key) = table
+            .keys()
+            .find(|key| key.get_ref() != "state_dir" && strsim::damerau_levenshtein(key.get_ref(), "state_dir") <= 2)
+        {
+            return Err(source.error_at(key.span().start, format!("unknown key `{key}`; did you mean `state_dir`?")));
         }
-        Self::new(&Folder::of(path)?, places.state_dir.as_deref(), places.audit.dir.as_deref())
+        let state_dir = table.get("state_dir").and_then(|value| value.get_ref().as_str());
+        if state_dir.is_none() && source.text.lines().any(|line| line.starts_with("state_dir")) {
+            return Err(SetupError::in_file(path, "`state_dir` cannot be read; it is a string, above the first table"));
+        }
+        let audit_dir = table.get("audit").and_then(|audit| audit.get_ref().get("dir")?.get_ref().as_str());
+        Self::new(&Folder::of(path)?, state_dir.map(Path::new), audit_dir.map(Path::new))
     }
 
     fn new(folder: &Folder, state_dir: Option<&Path>, audit_dir: Option<&Path>) -> Result<Self, SetupError> {

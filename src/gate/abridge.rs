@@ -29,7 +29,7 @@ impl<'a> Abridger<'a> {
 
     pub fn text(&mut self, text: &str, limit: usize) -> String {
         // Redacted before it is cut, or half a secret would go unrecognised.
-        let redacted = self.redactor.text(&text[..text.floor_char_boundary(limit + MARGIN)]);
+        let redacted = self.redactor.narrowly(&text[..text.floor_char_boundary(limit + MARGIN)]);
         let kept = shorten(&redacted, limit).into_owned();
         self.lost |= kept != text;
         kept

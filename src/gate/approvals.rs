@@ -9,7 +9,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::locks::Lock;
 use crate::audit::{ApprovalNote, Event};
 use crate::platform;
 use crate::text::{one_line, printable};
@@ -24,6 +23,7 @@ pub struct Ask {
     /// Proves that a client's answer replies to our question. It is never shown to the agent.
     pub token: String,
     pub digest: String,
+    pub policy: String,
     pub call: String,
     pub agent: String,
     pub server: String,
@@ -84,7 +84,8 @@ impl Approvals {
     }
 
     /// Takes the answer to this ask out of the store if there is one, so that nobody gets it twice.
-    /// Otherwise leaves the ask pending. A client's answer counts only with that ask's token.
+    /// Otherwise leaves the ask pending. A client's answer counts only with that ask's token,
+    /// and its denial overrides an approval from elsewhere.
     pub fn settle(
         &self,
         new: Ask,
@@ -101,7 +102,9 @@ impl Approvals {
             }
             return self.write(&new).map(|()| new);
         };
-        if let Some((_, answer)) = from_client.filter(|(token, _)| *token == ask.token && ask.note.answer.is_none()) {
+        if let Some((_, answer)) =
+            from_client.filter(|(token, answer)| *token == ask.token && (ask.note.answer.is_none() || !answer.approve))
+        {
             record(&ask.set(answer))?;
         }
         if ask.note.answer.is_some() {
@@ -130,12 +133,10 @@ impl Approvals {
         self.lock().and_then(|_lock| self.unexpired())
     }
 
-    pub fn void(&self, lock: &Lock) -> io::Result<()> {
+    pub fn void(&self, is_void: impl Fn(&Ask) -> bool) -> io::Result<()> {
         let _lock = self.lock()?;
         let asks = self.unexpired()?;
-        asks.iter()
-            .filter(|ask| lock.covers(&ask.server, &ask.agent))
-            .try_for_each(|ask| std::fs::remove_file(self.path(ask)))
+        asks.iter().filter(|ask| is_void(ask)).try_for_each(|ask| std::fs::remove_file(self.path(ask)))
     }
 
     /// Removes the others on its way.

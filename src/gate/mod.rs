@@ -20,7 +20,7 @@ pub use permit::{Admission, LookPermit, Permit, Stop, Terms};
 
 use crate::audit::{ApprovalNote, Decided, Event, Grant, Log};
 use crate::config::{Agent, Server};
-use crate::effect::{Class, Decision, Effect};
+use crate::effect::{Decision, Effect};
 use crate::error::{Code, Error, Result, SetupError};
 use crate::facts::Facts;
 use crate::plan::Plan;
@@ -89,6 +89,8 @@ pub struct Round<'a> {
     pub server: &'a Arc<Server>,
     pub plan: Plan,
     pub facts: Facts,
+    /// The facts are about to be gathered again, so no approval should be spent on them.
+    pub is_provisional: bool,
 }
 
 impl Gate {
@@ -124,13 +126,14 @@ impl Gate {
     }
 
     pub async fn admit(&self, call: &mut Call, round: Round<'_>) -> Result<Admission> {
-        let Round { policy, agent, server, ref plan, ref facts } = round;
+        let Round { policy, agent, server, ref plan, ref facts, is_provisional } = round;
         let locked = self.is_locked(&server.name, &agent.name);
         let scene = Scene { agent, server, tool: &call.tool, facts, now: Timestamp::now(), locked };
         let mut verdict = policy.judge(&plan.effects, &scene);
 
         // A person approves resolved effects, so an ask first waits for the host's facts.
-        let lacks_facts = !plan.questions.is_empty()
+        let lacks_facts = is_provisional
+            || !plan.questions.is_empty()
             || (verdict.decision == Decision::Ask && !facts.unexamined(&plan.routes).is_empty());
         let mut approval = None;
         if verdict.decision == Decision::Ask && !lacks_facts {
@@ -159,6 +162,7 @@ impl Gate {
             agent: agent.name.clone(),
             cancelled: call.cancelled.clone(),
             locks: self.locks.clone(),
+            policy: (policy.hash.clone(), self.reloads()),
         };
         Ok(match grant {
             Grant::Look => Admission::Look(LookPermit(terms)),
@@ -253,6 +257,7 @@ impl Gate {
             note: ApprovalNote { id: random_hex(4), answer: None, by: None, via: None },
             token: random_hex(16),
             digest: sha256_hex(covered.to_string()),
+            policy: round.policy.hash.clone(),
             call: call.id.clone(),
             agent: round.agent.name.clone(),
             server: round.server.name.clone(),
@@ -298,7 +303,7 @@ impl Gate {
             tool: fit.text(&call.tool, 100),
             args: fit.fields(&call.args, budget),
             effects: fit.value(&json!(effects[..effects.len().min(MAX_ITEMS)]), budget),
-            incomplete: effects.iter().any(|effect| matches!(effect, Effect::Run(run) if run.class == Class::Opaque)),
+            incomplete: effects.iter().any(Effect::is_opaque),
             facts: round.map_or(Value::Null, |round| fit.facts(&round.facts, budget)),
             sent: sent.map_or(Value::Null, |sent| fit.value(&sent, budget)),
             decision: verdict.decision,

@@ -13,6 +13,7 @@ use crate::config::Server;
 use crate::error::{Code, Error};
 use crate::facts::Facts;
 use crate::plan::Plan;
+use crate::policy::Policy;
 
 pub enum Admission {
     Look(LookPermit),
@@ -35,6 +36,8 @@ pub struct Terms {
     pub(super) deadline: Instant,
     pub(super) cancelled: CancellationToken,
     pub(super) locks: Arc<Locks>,
+    /// The hash of the policy that it was judged by, and the policy in force.
+    pub(super) policy: (String, tokio::sync::watch::Receiver<Arc<Policy>>),
 }
 
 /// Why work under a permit has to end early.
@@ -65,7 +68,10 @@ impl Terms {
     }
 
     /// The last check before something is sent, since a call may have queued since its decision.
-    pub fn confirm_unlocked(&self) -> Result<(), Error> {
+    pub fn confirm(&self) -> Result<(), Error> {
+        if self.policy.1.borrow().hash != self.policy.0 {
+            return Err(Code::PolicyChanged.error("the policy changed while the call waited"));
+        }
         match self.locks.cover(&self.server.name, &self.agent) {
             true => Err(Stop::Locked.error(self, "before it started; nothing ran")),
             false => Ok(()),

@@ -69,6 +69,12 @@ impl Gate {
             Ok(new) => {
                 tracing::info!("reloaded {}", new.config.path.display());
                 self.learn_secrets(&new);
+                // They no longer match anyway, but would again if the change were undone.
+                if new.hash != old.hash
+                    && let Err(error) = self.approvals.void(|ask| ask.policy == old.hash)
+                {
+                    tracing::warn!("the old policy's approvals could not be removed: {error}");
+                }
                 let policy = new.hash.clone();
                 self.policy.send_replace(Arc::new(new));
                 Event::Reload { policy, error: None }

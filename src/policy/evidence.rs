@@ -4,7 +4,7 @@ use super::cedar::Signals;
 use super::{Scene, paths};
 use crate::config::{AllowPattern, WatchPattern};
 use crate::effect::{Class, Effect, Run, Vouched};
-use crate::shell::quote;
+use crate::shell::{SYSTEM_PATH, quote};
 
 /// A config key and the entry in it that matched.
 pub type Match<'a> = Option<(&'static str, &'a str)>;
@@ -46,7 +46,14 @@ impl<'a> Evidence<'a> {
         let server = scene.server;
         let spellings = || [&run.command].into_iter().chain(&run.spellings);
         let watching = |key, patterns: &'a [WatchPattern], raw: &[String]| {
-            let found = patterns.iter().find(|pattern| spellings().chain(raw).any(|text| pattern.is_match(text)));
+            // An entry may name the program with its system folder, which the stage's text leaves out.
+            let in_folders = |pattern: &WatchPattern| {
+                pattern.text.contains("bin/")
+                    && SYSTEM_PATH.split(':').any(|folder| pattern.is_match(&format!("{folder}/{}", run.command)))
+            };
+            let found = patterns
+                .iter()
+                .find(|pattern| spellings().chain(raw).any(|text| pattern.is_match(text)) || in_folders(pattern));
             found.map(|pattern| (key, pattern.text.as_str()))
         };
         let name_length = quote(&run.program).len();

@@ -80,14 +80,13 @@ fn settings(policy: &Policy) -> Settings {
     let of_server = |server: &Server| {
         let mut settings = rules::of_server(policy, server);
         settings.insert(format!("profile:{}", server.profile));
+        settings.insert(format!("login:{}@{}:{}", server.login.username, server.login.host, server.login.port));
         settings.extend(server.sudo_users.iter().map(|user| format!("sudo_users:{user}")));
         settings.extend(server.tags.iter().map(|tag| format!("tags:{tag}")));
         settings.extend(server.cwd.iter().map(|cwd| format!("cwd:{cwd}")));
         settings.extend(server.command_template.iter().map(|template| format!("command_template:{template}")));
         let templates = policy.config.templates.iter().filter(|template| template.is_on(server));
-        settings.extend(templates.map(|one| {
-            format!("template:{} runs `{}`, sudo = {}, ask = {}", one.signature(), one.command, one.sudo, one.ask)
-        }));
+        settings.extend(templates.map(|template| format!("template:{}", json!(template))));
         (format!("server {}", server.name), settings)
     };
     let of_agents = policy.config.agents.iter().map(|agent| {
@@ -123,7 +122,12 @@ fn probes<'a>(sides: impl Iterator<Item = (&'a Policy, &'a std::sync::Arc<Server
             .into_iter()
             .flat_map(|(_, roots)| roots)
             .map(|root| crate::path::join(&root.0, "file"));
-        for file in roots.map(|path| crate::shell::quote(&path).into_owned()) {
+        let first_root = server.allowed_remote_paths.first().map_or("/", |root| &root.0);
+        let denied = server
+            .denied_remote_paths
+            .iter()
+            .map(|glob| crate::path::join(first_root, &glob.text.replace("**/", "").replace(['*', '?'], "x")));
+        for file in roots.chain(denied).map(|path| crate::shell::quote(&path).into_owned()) {
             subjects.extend(
                 ["ls", "cat", "touch", "sudo cat"].map(|program| Subject::command(&format!("{program} {file}"))),
             );

@@ -27,6 +27,8 @@ pub enum Body {
     Program(Program),
     /// Runs in a subshell.
     Group(Vec<Step>),
+    /// Runs in the shell around it.
+    Block(Vec<Step>),
     /// Changes folder for the rest of its group.
     Enter(String),
 }
@@ -64,7 +66,7 @@ impl From<Body> for Step {
 pub fn count_sudo(steps: &[Step]) -> usize {
     let count = |stage: &Stage| match &stage.body {
         Body::Program(program) => program.sudo.iter().count(),
-        Body::Group(steps) => count_sudo(steps),
+        Body::Group(steps) | Body::Block(steps) => count_sudo(steps),
         Body::Enter(_) => 0,
     };
     steps.iter().flat_map(|step| &step.stages).map(count).sum()
@@ -73,7 +75,7 @@ pub fn count_sudo(steps: &[Step]) -> usize {
 /// The line must be the last thing that its shell runs.
 pub fn render(steps: &[Step], form: Form) -> String {
     let mut renderer = Renderer { form, line: String::new(), prompts: 0 };
-    renderer.steps(steps);
+    renderer.steps(steps, true);
     renderer.line
 }
 
@@ -84,7 +86,7 @@ struct Renderer {
 }
 
 impl Renderer {
-    fn steps(&mut self, steps: &[Step]) {
+    fn steps(&mut self, steps: &[Step], ends_shell: bool) {
         if steps.is_empty() {
             self.line.push(':');
         }
@@ -98,7 +100,7 @@ impl Renderer {
             if step.negated {
                 self.line.push_str("! ");
             }
-            let has_own_process = step.stages.len() > 1 || (steps.len() == 1 && !step.negated);
+            let has_own_process = step.stages.len() > 1 || (ends_shell && steps.len() == 1 && !step.negated);
             for (place, stage) in step.stages.iter().enumerate() {
                 if place > 0 {
                     self.line.push_str(" | ");
@@ -116,8 +118,13 @@ impl Renderer {
             Body::Program(program) => self.program(program, has_own_process),
             Body::Group(steps) => {
                 self.line.push_str("( ");
-                self.steps(steps);
+                self.steps(steps, true);
                 self.line.push_str(" )");
+            }
+            Body::Block(steps) => {
+                self.line.push_str("{ ");
+                self.steps(steps, false);
+                self.line.push_str("; }");
             }
             Body::Enter(folder) if self.form == Form::Shown => self.line.extend(["cd ", &quote(folder)]),
             Body::Enter(folder) => self.line.extend(["{ cd -P ", &quote(folder), " || exit; }"]),

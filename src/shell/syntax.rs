@@ -23,6 +23,8 @@ pub struct Stage {
     pub words: Vec<String>,
     /// The body of `( … )` or `{ …; }`.
     pub group: Option<Line>,
+    /// The group is `{ …; }`, which `exit` and `cd` reach beyond.
+    pub shares_shell: bool,
     pub redirects: Vec<Redirect>,
     pub opaque: Option<Opaque>,
 }
@@ -131,10 +133,8 @@ fn stage(command: ast::Command) -> Stage {
 fn compound(command: ast::CompoundCommand) -> Stage {
     use ast::CompoundCommand as Compound;
     match command {
-        Compound::BraceGroup(ast::BraceGroupCommand { list: body, .. })
-        | Compound::Subshell(ast::SubshellCommand { list: body, .. }) => {
-            Stage { group: Some(list(body)), ..Stage::default() }
-        }
+        Compound::BraceGroup(group) => Stage { group: Some(list(group.list)), shares_shell: true, ..Stage::default() },
+        Compound::Subshell(group) => Stage { group: Some(list(group.list)), ..Stage::default() },
         Compound::Arithmetic(sum) => opaque("arithmetic", Vec::new(), vec![sum.expr.value]),
         Compound::ArithmeticForClause(clause) => opaque("a loop", vec![list(clause.body.list)], Vec::new()),
         Compound::ForClause(clause) => {

@@ -133,6 +133,13 @@ impl Word {
         self.letters.iter().take(name).any(|letter| letter.1 == Quoting::Parameter)
     }
 
+    /// Whether the template's own part of the word reads like a sentence or code.
+    pub fn is_prose(&self) -> bool {
+        self.letters
+            .iter()
+            .any(|&(c, quoting)| quoting != Quoting::Parameter && (c.is_whitespace() || "(;".contains(c)))
+    }
+
     /// Expands a leading `~` or `~/`. Any other tilde form makes the word dynamic.
     pub fn expand_tilde(&mut self, home: impl FnOnce() -> String) {
         if self.letters.first() != Some(&('~', Quoting::Bare)) {

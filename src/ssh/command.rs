@@ -79,7 +79,7 @@ impl Host {
             return Err(Code::SudoRefused.error("`sudo_password` holds a line break, which sudo cannot take"));
         }
         let mut worker = self.pool.worker(terms).await?;
-        terms.confirm_unlocked()?;
+        terms.confirm()?;
         let keeps_worker = script.is_tame && server.reuse_shells;
         let text = script.text(server, &worker.marker, keeps_worker);
         let followed = tokio::select! {

@@ -4,11 +4,13 @@
 # A second `sh` runs the lines, and a watchdog relays them to it. When the channel's input ends, be it
 # by a timeout, a lost link or the gateway's death, the watchdog ends all that the worker started.
 
-# Sets `members` to the live processes in our session or group, or with our tag in their environment.
+# Sets `members` to the live processes in our session or group, with our tag in their environment, found
+# earlier, or started by one found earlier.
 find_members() {
+    earlier=$(echo $members $$ | tr ' ' '|')
     members=
     for file in $(
-        grep -lsE "\) [^ZX] [0-9]+ ($$ |[0-9]+ $$ )" /proc/[0-9]*/stat
+        grep -lsE "^($earlier) .*\) [^ZX] |\) [^ZX] (($earlier) |[0-9]+ $$ |[0-9]+ [0-9]+ $$ )" /proc/[0-9]*/stat
         grep -lsF "SSHGATE_SHELL=$tag" /proc/[0-9]*/environ
     ); do
         pid=${file%/*} && pid=${pid##*/}
@@ -28,15 +30,22 @@ await_members() {
 
 reap() {
     trap '' TERM HUP PIPE
-    # TERM comes first because sudo passes it on to its command, which we cannot signal.
-    kill -s TERM -- -$$
     if ! read -r self _ </proc/self/stat; then
+        kill -s TERM -- -$$
         sleep 1
         printf '%sleft\n' "$mark"
         kill -s KILL -- -$$
         exit
     fi
-    find_members && kill -s TERM $members
+    # Descendants are noted while their parents still live.
+    members=
+    for _ in 1 2 3 4 5 6; do
+        before=$members
+        find_members
+        [ "$members" != "$before" ] || break
+    done
+    # TERM comes first because sudo passes it on to its command, which we cannot signal.
+    kill -s TERM -- -$$ $members
     # Stopped first, or a shell could start its next command between two kills.
     await_members || { kill -s STOP $members; kill -s KILL $members; }
     await_members || kill -s KILL $members

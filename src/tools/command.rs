@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Gateway;
+use crate::effect::Effect;
 use crate::error::{Code, Error, Result};
 use crate::gate::Permit;
 use crate::plan::Command;
@@ -29,6 +30,12 @@ pub async fn run(gateway: &Gateway, permit: &Permit, command: &Command) -> Resul
             match sudo_refusal(ending, stderr, permit.server().sudo_password.is_some()) {
                 Some(refusal) => refusal,
                 None => {
+                    let is_opaque = permit.plan().effects.iter().any(Effect::is_opaque);
+                    if *code != 0 && is_opaque && command.sudo_stages == 0 && stderr.contains("sudo: ") {
+                        let hint =
+                            "sudo inside an opaque line gets no password. Use literal words, or the `sudo` argument.";
+                        fields.insert("hint".to_owned(), hint.into());
+                    }
                     fields.shift_insert(0, "exitCode".to_owned(), (*code).into());
                     return Ok(Acted::Done(fields.into()));
                 }

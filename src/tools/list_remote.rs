@@ -3,6 +3,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Gateway;
+use super::reply::within_budget;
 use crate::error::{Code, Result};
 use crate::facts::{Entry, Kind};
 use crate::gate::Permit;
@@ -11,7 +12,7 @@ use crate::plan::Listed;
 use crate::ssh::{Acted, Files};
 use crate::text::excerpt;
 
-/// About what one entry costs of `result_bytes`.
+/// About what one entry costs of `result_bytes`, besides its name.
 const ENTRY_BYTES: usize = 32;
 
 const MAX_SKIPPED: usize = 50;
@@ -48,9 +49,9 @@ pub async fn run(gateway: &Gateway, permit: &Permit, listed: &Listed) -> Result<
         Acted::Done(files) => files,
         Acted::Stale(facts) => return Ok(Acted::Stale(facts)),
     };
-    let shown = &found[..found.len().min(permit.server().result_bytes / ENTRY_BYTES)];
+    let shown = within_budget(&found, permit.server().result_bytes, |(name, _)| name.len() + ENTRY_BYTES);
     let describe_all = async { Ok(join_all(shown.iter().map(|(name, entry)| describe(&files, name, entry))).await) };
-    let entries = permit.unless_stopped("listing", describe_all).await?;
+    let entries = files.attempt("listing", describe_all).await?;
     let mut result =
         json!({"path": listed.named, "total": found.len(), "truncated": shown.len() < found.len(), "entries": entries});
     if listed.total_size {

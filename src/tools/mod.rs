@@ -58,10 +58,16 @@ impl Gateway {
 
     pub async fn call(&self, call: &mut Call) -> Reply {
         let _tracked = self.calls.token();
-        let policy = self.gate.policy();
         let (cancelled, mut server) = (call.cancelled.clone(), None);
         let result = {
-            let work = self.rounds(call, &policy, &mut server);
+            let work = async {
+                loop {
+                    match self.rounds(call, &self.gate.policy(), &mut server).await {
+                        Err(error) if error.code == Code::PolicyChanged => {}
+                        result => break result,
+                    }
+                }
+            };
             tokio::pin!(work);
             tokio::select! {
                 result = &mut work => result,
@@ -73,20 +79,15 @@ impl Gateway {
         };
         let mut reply = Reply::new(result, &self.gate.redactor);
         let is_recorded = self.gate.conclude(call, reply.status(), &reply.fields);
-        reply.finish(&call.id, server.map(|server| server.name.as_str()), is_recorded);
+        reply.finish(&call.id, server.as_deref(), is_recorded);
         reply
     }
 
     /// Plan, admit, act; and again whenever the host has facts that the plan did not know.
-    async fn rounds<'p>(
-        &self,
-        call: &mut Call,
-        policy: &'p Policy,
-        named: &mut Option<&'p Arc<Server>>,
-    ) -> Result<Value> {
+    async fn rounds(&self, call: &mut Call, policy: &Policy, named: &mut Option<String>) -> Result<Value> {
         let (request, agent, server, _in_flight) =
             self.receive(call, policy).map_err(|error| self.gate.refuse(call, policy, None, error))?;
-        *named = Some(server);
+        *named = Some(server.name.clone());
         let mut facts =
             Facts { home: self.executor.known_home(server, request.tool.runs_commands), ..Facts::default() };
         let mut turn = self.turns.none();
@@ -94,10 +95,9 @@ impl Gateway {
             let plan = request
                 .plan(policy, server, &facts)
                 .map_err(|error| self.gate.refuse(call, policy, Some(server), error))?;
-            let admission = self
-                .gate
-                .admit(call, Round { policy, agent, server, plan: plan.without_guessed_paths(), facts })
-                .await?;
+            let plan = plan.without_guessed_paths();
+            let is_provisional = turn.outdates(&facts, &plan, server);
+            let admission = self.gate.admit(call, Round { policy, agent, server, plan, facts, is_provisional }).await?;
             if let Some(fresh) = turn.cover(&admission).await? {
                 facts = fresh;
                 continue;

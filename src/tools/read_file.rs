@@ -39,7 +39,7 @@ pub async fn run(gateway: &Gateway, permit: &Permit, read: &Read) -> Result<Acte
         let file = files.open(&read.path).await?;
         Ok((select(&file, read.part, permit.server().result_bytes).await?, file.size))
     };
-    let (piece, size) = permit.unless_stopped("reading", fetch).await?;
+    let (piece, size) = files.attempt("reading", fetch).await?;
     Ok(Acted::Done(present(piece, size, read, &gateway.gate.redactor)))
 }
 

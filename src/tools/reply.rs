@@ -65,6 +65,12 @@ impl Reply {
     }
 }
 
+/// As many items from the start as fit `budget` bytes.
+pub(super) fn within_budget<T>(items: &[T], mut budget: usize, cost: impl Fn(&T) -> usize) -> &[T] {
+    let fits = |item: &&T| budget.checked_sub(cost(item)).inspect(|left| budget = *left).is_some();
+    &items[..items.iter().take_while(fits).count()]
+}
+
 fn pairs(row: &Value) -> String {
     let shown = row.as_object().into_iter().flatten().filter(|(_, value)| **value != Value::Bool(false));
     shown.map(|(name, value)| pair(name, value)).collect::<Vec<_>>().join(" ")

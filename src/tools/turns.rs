@@ -6,10 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::config::Server;
 use crate::error::Result;
 use crate::facts::Facts;
 use crate::gate::Terms;
 use crate::path;
+use crate::plan::Plan;
 
 #[derive(Default)]
 pub struct Turns {
@@ -37,8 +39,7 @@ impl Turns {
 
 impl Claim {
     /// The roots that the plan uses and in which the agent can change things.
-    fn of(terms: &Terms) -> Self {
-        let (plan, server) = (terms.plan(), terms.server());
+    fn of(plan: &Plan, server: &Server) -> Self {
         let files = || plan.effects.iter().filter_map(|effect| effect.file());
         let is_used = |root: &&str| {
             files().any(|file| {
@@ -64,12 +65,25 @@ impl Claim {
     }
 }
 
+fn is_doubtful(facts: &Facts) -> bool {
+    !facts.listings.is_empty() || !facts.examined.is_empty()
+}
+
 impl Turn<'_> {
+    /// Whether the facts were gathered while another call could still move links in the plan's roots.
+    pub fn outdates(&self, facts: &Facts, plan: &Plan, server: &Server) -> bool {
+        is_doubtful(facts) && !self.includes(&Claim::of(plan, server))
+    }
+
+    fn includes(&self, wanted: &Claim) -> bool {
+        wanted.roots.is_empty() || self.claim.as_ref().is_some_and(|held| held.includes(wanted))
+    }
+
     /// Waits until the permit's roots are free. If what the host said before that may have changed
     /// meanwhile, returns the facts that are still safe to plan by.
     pub async fn cover(&mut self, terms: &Terms) -> Result<Option<Facts>> {
-        let mut wanted = Claim::of(terms);
-        if wanted.roots.is_empty() || self.claim.as_ref().is_some_and(|held| held.includes(&wanted)) {
+        let mut wanted = Claim::of(terms.plan(), terms.server());
+        if self.includes(&wanted) {
             return Ok(None);
         }
         // Nothing is held while waiting, so two calls cannot wait for each other.
@@ -96,8 +110,11 @@ impl Turn<'_> {
             .await?;
         self.claim = Some(wanted);
         let facts = terms.facts();
-        let is_doubtful = !facts.listings.is_empty() || !facts.examined.is_empty();
-        Ok(is_doubtful.then(|| Facts { home: facts.home.clone(), links: facts.links.clone(), ..Facts::default() }))
+        Ok(is_doubtful(facts).then(|| Facts {
+            home: facts.home.clone(),
+            links: facts.links.clone(),
+            ..Facts::default()
+        }))
     }
 
     fn release(&mut self) -> Option<Arc<Claim>> {

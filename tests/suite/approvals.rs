@@ -85,6 +85,8 @@ fn an_approval_lapses_with_time_the_policy_the_paths_or_a_lock() {
     ask_and_approve(&gateway, &mut client, COUNT);
     gateway.edit_config(|config| config + "blacklist = ['^halt']");
     eventually("the reload", || !gateway.records("reload").is_empty());
+    gateway.edit_config(|config| config.replace("blacklist = ['^halt']", ""));
+    eventually("the change to be undone", || gateway.records("reload").len() == 2);
     ask_and_approve(&gateway, &mut client, COUNT);
     gateway.cli(&["lock"]).exits(0);
     gateway.cli(&["unlock"]).exits(0);
@@ -193,4 +195,15 @@ fn the_approver_sees_expanded_globs_and_what_is_dressed_as_a_password() {
     client.run("rm *.tmp").fails("APPROVAL_PENDING");
     client.run("echo password=$(halt)").fails("APPROVAL_PENDING");
     gateway.cli(&["approvals", "list"]).says("rm a.tmp").says("password=$(halt)");
+}
+
+#[test]
+fn an_approval_is_not_spent_on_a_round_that_only_gathers_facts() {
+    let host = Host::start();
+    host.put("/srv/data/conf", "x\n");
+    host.link("/srv/app/current", "/srv/data");
+    let gateway = Gateway::on(&host, &format!("{OPERATOR}writable_remote_paths = ['/srv/data']\nask = ['^cat ']"));
+    let mut client = gateway.serve();
+    ask_and_approve(&gateway, &mut client, "cat current/conf");
+    assert_eq!(client.run("cat current/conf").stdout(), "x\n");
 }

@@ -212,3 +212,25 @@ fn the_records_of_a_call_say_who_what_and_why_and_fit_the_published_schema() {
     assert_eq!(fs::read_to_string(&schema).unwrap(), generated, "run the tests with UPDATE_SCHEMA=1");
     Exit::of(python("check_schema.py").arg(schema).arg(gateway.log_path())).exits(0);
 }
+
+#[test]
+fn a_writer_that_hangs_with_the_lock_stops_calls_but_not_the_gateway() {
+    let gateway = Gateway::offline(OBSERVER);
+    let mut client = gateway.serve();
+    let folder = fs::File::open(gateway.path("state/audit")).unwrap();
+    folder.lock().unwrap();
+    client.run("uname").fails("AUDIT_UNAVAILABLE");
+    folder.unlock().unwrap();
+    client.call("list-servers", json!({})).ok();
+}
+
+#[test]
+fn a_call_that_is_not_even_well_formed_is_recorded() {
+    let gateway = Gateway::offline(OBSERVER);
+    let mut client = gateway.serve();
+    for params in [json!({"name": "execute-command", "arguments": "uptime"}), json!({"arguments": {}})] {
+        let id = client.start("tools/call", params);
+        assert!(client.response(id)["error"].is_object());
+    }
+    assert_eq!(gateway.records("decision").len(), 2);
+}

@@ -31,7 +31,8 @@ fn lists_groups_and_input_mean_what_they_do_in_a_shell() {
     for (line, expected) in [
         ("false && echo a || echo b; ! false && echo c", "b\nc\n"),
         ("(echo b; echo a) | sort # comment", "a\nb\n"),
-        ("{ cd /var/log && pwd; } | cat", "/var/log\n"),
+        ("(cd /var/log && pwd) | cat; { echo a; }; echo b", "/var/log\na\nb\n"),
+        ("test -f missing || { echo stop; exit 0; }; echo went on", "stop\n"),
         ("pwd", "/srv/app\n"),
         ("cat <<'E' | wc -l\n$a\n`b`\nE", "2\n"),
         ("tr a b <<< 'a%s\\'", "b%s\\\n"),
@@ -152,6 +153,7 @@ fn a_timeout_returns_the_output_so_far_and_leaves_no_process() {
     for line in [
         "echo begun; sleep 2.25; touch late",
         "echo begun; timeout 60 sleep 2.25 | cat; touch late",
+        "echo begun; setsid -w env -i sh -c 'sleep 2.25; true'; touch late",
         "echo begun; trap '' TERM; (setsid sleep 2.25 >/dev/null 2>&1 &); env -i sleep 2.25; touch late",
     ] {
         let reply = client.execute(json!({"command": line, "timeout": 0.7})).fails("COMMAND_TIMEOUT");

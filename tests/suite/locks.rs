@@ -60,7 +60,7 @@ fn a_lock_stops_a_call_that_has_its_permit_but_has_not_started() {
 fn locking_works_while_the_config_is_broken() {
     let gateway = Gateway::offline(UNRESTRICTED);
     let mut client = gateway.serve();
-    gateway.edit_config(|config| config + "blacklist = ['(']");
+    gateway.edit_config(|config| config + "blacklst = ['(']\noops = [");
     gateway.cli(&["lock"]).exits(0);
     client.run("true").fails("LOCKED");
 }

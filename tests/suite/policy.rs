@@ -61,6 +61,7 @@ fn a_whitelist_entry_covers_neither_a_look_alike_nor_files_nor_what_is_wrapped()
             "ls | python3",
             "python3 <<< 'x'",
             "ls | xargs ls",
+            "{ cd /srv; ls; }; ls",
         ],
     );
 }
@@ -68,7 +69,7 @@ fn a_whitelist_entry_covers_neither_a_look_alike_nor_files_nor_what_is_wrapped()
 #[test]
 fn a_deny_rule_holds_under_any_path_option_or_wrapper() {
     let gateway = Gateway::offline(&format!(
-        "{UNRESTRICTED}blacklist = ['^git push', '^reboot\\b', 'DROP TABLE', '^systemctl stop db']"
+        "{UNRESTRICTED}blacklist = ['^git push', '^reboot\\b', 'DROP TABLE', '^systemctl stop db', '^/sbin/halt']"
     ));
     gateway.decides("allow", &["git pull", "echo reboot", "git commit -m push"]);
     gateway.decides(
@@ -89,6 +90,14 @@ fn a_deny_rule_holds_under_any_path_option_or_wrapper() {
             "{reboot,}",
             "xargs reboot",
             "nohup reboot &",
+            "eval git push",
+            "flock -w 5 /tmp/l reboot",
+            "env - reboot",
+            "sudo -Eu root git push",
+            "sudo --group adm -u bob id",
+            "sudo -Subob id",
+            "halt",
+            "true; /sbin/halt",
             "eval reboot",
             "echo ${x:-$(reboot)}",
             "systemctl --no-block stop --quiet db",

@@ -40,3 +40,11 @@ fn a_secret_across_the_cut_of_a_long_output_is_hidden_too() {
     let output = gateway.serve().run("cat long").stdout();
     assert!(output.matches("[REDACTED:secret]").count() == 2 && !output.contains("config") && !output.contains("-one"));
 }
+
+#[test]
+fn code_dressed_as_a_secret_still_shows_in_the_log() {
+    let gateway = Gateway::offline(OBSERVER);
+    gateway.serve().run("python3 -c '#-----BEGIN PRIVATE KEY-----\nfirst()\npassword=\"x\";second()' password=x;third");
+    let logged = gateway.records("decision")[0]["args"].to_string();
+    assert!(["first()", "second()", "third"].iter().all(|code| logged.contains(code)), "{logged}");
+}

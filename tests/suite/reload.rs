@@ -61,3 +61,18 @@ fn a_broken_change_keeps_the_old_policy_and_says_so() {
         client.call("check-policy", json!({"command": "uname"})).get("decision") == "allow"
     });
 }
+
+#[test]
+fn a_call_that_waited_through_a_reload_is_judged_again() {
+    let host = Host::start();
+    host.put("/home/deploy/.bashrc", "until [ -e /srv/go ]; do sleep 0.01; done");
+    let gateway = Gateway::on(&host, crate::lab::UNRESTRICTED);
+    let mut client = gateway.serve();
+    let id = client.start_run("touch x");
+    eventually("its shell to be starting", || host.runs("bash -c"));
+    gateway.edit_config(|config| config + "blacklist = ['touch']");
+    eventually("the reload", || !gateway.records("reload").is_empty());
+    host.put("/srv/go", "");
+    client.reply(id).fails("COMMAND_VALIDATION_FAILED");
+    assert!(!host.has("/srv/app/x"));
+}

@@ -126,6 +126,11 @@ fn a_parameter_where_it_would_be_code_is_a_config_error() {
         "python3 {p}",
         "psql -d shop -c 'select {p}'",
         "ssh db echo {p}",
+        "docker exec app sh -c 'grep {p} log'",
+        "psql postgres://db/app -c {p}",
+        "sqlite3 app.db 'select {p}'",
+        "python3 manage.py shell -c 'print({p})'",
+        "/opt/bin/awk {p}",
         "echo $(echo {p})",
         "for i in {p}; do :; done",
         "id -{p}",
@@ -144,4 +149,19 @@ fn a_parameter_where_it_would_be_code_is_a_config_error() {
     ] {
         with(command).exits(0);
     }
+}
+
+#[test]
+fn a_path_parameter_is_judged_where_its_program_will_look() {
+    let template = |name, command| {
+        format!("[[template]]\nname = '{name}'\ncommand = '{command}'\nparams.p = {{ path = 'write' }}\n")
+    };
+    let templates =
+        [("here", "/opt/x {p}"), ("there", "cd /var/log && /opt/x {p}"), ("prefixed", "/opt/x --to=/var/log/{p}")];
+    let rules = "cwd = '/srv/app'\nwritable_remote_paths = ['/srv/app']\n".to_owned()
+        + &templates.map(|(name, command)| template(name, command)).concat();
+    let cases = templates
+        .map(|(name, _)| json!({"tool": "run-template", "args": {"template": name, "params": {"p": "syslog"}}}));
+    let answers = Gateway::offline(&rules).eval(&cases);
+    assert_eq!(answers.iter().map(|answer| &answer["decision"]).collect::<Vec<_>>(), ["allow", "deny", "deny"]);
 }

@@ -80,7 +80,6 @@ pub fn plan(draft: &mut Draft, line: &Line) -> Result<Planned> {
     };
     let mut planner = Planner::new(draft, line);
     let mut steps = planner.line(&parsed, &start)?;
-    planner.parameter_paths(&start);
     planner.check_whole_line(first);
 
     let mut cwd = start.cwd.clone();
@@ -240,7 +239,13 @@ impl<'d, 'a> Planner<'d, 'a> {
             self.expand(&opaque.words, &scope)?;
         }
         let body = match &stage.group {
-            Some(group) => Body::Group(self.line(group, &scope.deeper()?)?),
+            Some(group) => {
+                let steps = self.line(group, &scope.deeper()?)?;
+                if stage.shares_shell && steps.first().is_some_and(is_entering) {
+                    self.obscure("a `cd` inside `{ … }` would outlast it; use `( … )`");
+                }
+                if stage.shares_shell { Body::Block(steps) } else { Body::Group(steps) }
+            }
             None if stage.opaque.is_some() && stage.words.is_empty() => Body::Group(Vec::new()),
             None => self.simple_command(stage, &scope)?,
         };
@@ -279,18 +284,6 @@ impl<'d, 'a> Planner<'d, 'a> {
             stage.redirects.push(rendered);
         }
         Ok(stage)
-    }
-
-    /// A parameter declared as a path is judged as one, whatever the catalogue knows of its program.
-    fn parameter_paths(&mut self, scope: &Scope) {
-        let Some((template, values)) = self.line.template else { return };
-        for (name, parameter) in &template.params {
-            if let Some((access, value)) = parameter.path.zip(values.get(name)) {
-                let sudo = template.sudo.then(|| ROOT.into());
-                let path = self.absolute(value, scope);
-                self.draft.touch(&path, &Touch { sudo, ..Touch::default() }.with(access));
-            }
-        }
     }
 
     fn check_whole_line(&mut self, first: usize) {

@@ -75,9 +75,18 @@ impl Planner<'_, '_> {
         let mut reading = entry.map_or_else(|| Reading::of_unknown_program(&words), |entry| entry.read(&words));
         self.check_program_text(&mut reading, rest)?;
         let script = reading.uses.iter().find(|used| used.role == Role::Script).copied();
-        if script.is_none() && catalogue.is_interpreter(name) {
-            check_interpreter_parameters(rest)?;
-            if scope.is_fed {
+        if script.is_none() && reading.class >= Class::Unknown {
+            // It may hand the rest on to an interpreter, as `docker exec` does.
+            let takes_code = |word: &str| {
+                catalogue.is_interpreter(word) || ["awk", "gawk", "mawk", "sed", "jq"].contains(&path::base_name(word))
+            };
+            let has_parameter = rest.iter().any(|arg| arg.has_parameter);
+            for start in (0..args.len())
+                .filter(|&start| has_parameter && !args[start].has_parameter && takes_code(&args[start].text))
+            {
+                check_interpreter_parameters(&args[start + 1..])?;
+            }
+            if scope.is_fed && catalogue.is_interpreter(name) {
                 reading.raise(Class::Opaque, || "would run its input as code".to_owned());
             }
         }
@@ -97,7 +106,7 @@ impl Planner<'_, '_> {
                 class: reading.class,
                 why,
                 sudo: scope.sudo.as_deref().map(str::to_owned),
-                spellings: self.spellings(name, &command, &words, scope),
+                spellings: self.spellings(name, &command, &words, reading.class, scope),
                 obeys: entry.map(|entry| entry.obeys().to_vec()).unwrap_or_default(),
                 ..Run::default()
             })));
@@ -121,7 +130,10 @@ impl Planner<'_, '_> {
             let inner =
                 Scope { is_scripted: scope.is_scripted || scope.is_wrapped, is_wrapped: false, ..scope.deeper()? };
             let first_inner = self.draft.effects.len();
-            let steps = match syntax::parse(script, inner.depth) {
+            // `eval` takes several words, and joins them.
+            let more = reading.uses.iter().filter(|used| used.role == Role::Script && used.index > Some(index));
+            let script = more.fold(script.to_owned(), |script, used| script + " " + used.value);
+            let steps = match syntax::parse(&script, inner.depth) {
                 Ok(line) if line.is_empty() => vec![self.program(&[Arg::literal("true")], &inner)?.into()],
                 Ok(line) => self.line(&line, &inner)?,
                 Err(error) if error.code == Code::CommandValidationFailed && reading.class == Class::Opaque => {
@@ -165,7 +177,7 @@ impl Planner<'_, '_> {
     }
 
     /// The stage under its program's base name, and without the options before its subcommands.
-    fn spellings(&self, name: &str, command: &str, words: &[&str], scope: &Scope) -> Vec<String> {
+    fn spellings(&self, name: &str, command: &str, words: &[&str], class: Class, scope: &Scope) -> Vec<String> {
         let base = path::base_name(name);
         let mut spellings = Vec::new();
         if base != name {
@@ -188,6 +200,10 @@ impl Planner<'_, '_> {
             spellings
                 .extend(doubtful.filter(after_option).map(|index| shell::join([base].iter().chain(&words[index..]))));
         }
+        if class == Class::Opaque || name.starts_with('-') {
+            // Any of its words may start a command.
+            spellings.extend((0..words.len().min(16)).map(|start| shell::join(&words[start..])));
+        }
         if scope.sudo.is_some() {
             spellings.push(format!("sudo {command}"));
         }
@@ -204,24 +220,9 @@ impl Planner<'_, '_> {
     }
 
     fn sudo(&mut self, args: &[Arg], scope: &Scope) -> Result<Body> {
-        let mut user = ROOT;
-        let mut rest = &args[1..];
-        while let Some((option, after)) = rest.split_first().filter(|(option, _)| option.text.starts_with('-')) {
-            rest = after;
-            match option.text.as_str() {
-                "--" => break,
-                "-n" | "-k" | "-H" | "--non-interactive" | "--set-home" => {}
-                "-u" | "-nu" | "-Hu" | "-iu" | "--user" if !rest.is_empty() => {
-                    if option.text == "-iu" {
-                        self.obscure("`sudo -i` starts a login shell");
-                    }
-                    (user, rest) = (&rest[0].text, &rest[1..]);
-                }
-                other => match other.strip_prefix("--user=").or_else(|| other.strip_prefix("-u")) {
-                    Some(attached) => user = attached,
-                    None => self.obscure(format!("sudo's option `{}` is not understood", excerpt(other))),
-                },
-            }
+        let (user, mut rest, unusual) = sudo_options(&args[1..]);
+        if let Some(option) = unusual {
+            self.obscure(format!("sudo's option `{}` is not understood", excerpt(option)));
         }
         if scope.sudo.is_some() || scope.is_scripted {
             self.obscure("it holds sudo inside another program's command");
@@ -241,6 +242,59 @@ impl Planner<'_, '_> {
             unwrappable => unwrappable,
         })
     }
+}
+
+/// The user, the command, and the first option that does more than choose the user.
+fn sudo_options(mut rest: &[Arg]) -> (&str, &[Arg], Option<&str>) {
+    const WITH_VALUE: [&str; 12] = [
+        "user",
+        "group",
+        "host",
+        "prompt",
+        "chdir",
+        "chroot",
+        "role",
+        "type",
+        "close-from",
+        "command-timeout",
+        "other-user",
+        "login-class",
+    ];
+    let (mut user, mut unusual) = (ROOT, None);
+    while let Some((option, after)) = rest.split_first().filter(|(option, _)| option.text.starts_with('-')) {
+        rest = after;
+        // Whether it is harmless, and for one with a value: whether that is the user, and the value if attached.
+        let (is_harmless, value) = match option.text.strip_prefix("--") {
+            Some("") => break,
+            Some(long) => {
+                let (name, attached) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
+                let takes_value = name != "login" && WITH_VALUE.iter().any(|full| full.starts_with(name));
+                (
+                    ["user", "non-interactive", "set-home"].contains(&name),
+                    takes_value.then_some(("user".starts_with(name), attached)),
+                )
+            }
+            None => {
+                let letters = &option.text[1..];
+                let (switches, valued) =
+                    letters.split_at(letters.find(|c| "ughpCDRTUrtac".contains(c)).unwrap_or(letters.len()));
+                let value = valued
+                    .split_at_checked(1)
+                    .map(|(letter, attached)| (letter == "u", Some(attached).filter(|text| !text.is_empty())));
+                (switches.chars().all(|c| "nkH".contains(c)) && value.is_none_or(|(is_user, _)| is_user), value)
+            }
+        };
+        unusual = unusual.or((!is_harmless).then_some(option.text.as_str()));
+        if let Some((is_user, mut given)) = value {
+            if given.is_none()
+                && let Some((next, after)) = rest.split_first()
+            {
+                (given, rest) = (Some(next.text.as_str()), after);
+            }
+            user = given.filter(|_| is_user).unwrap_or(user);
+        }
+    }
+    (user, rest, unusual)
 }
 
 fn with_environment(assignments: &[String], body: Body) -> Body {
@@ -266,9 +320,10 @@ fn check_interpreter_parameters(args: &[Arg]) -> Result<()> {
         let before = &args[..index];
         let is_code = |arg: &Arg| CODE_OPTION.is_match(&arg.text);
         let names_script = !arg.text.starts_with('-') && before.iter().all(|arg| arg.text.starts_with('-'));
-        let after_script =
-            before.first().is_some_and(|first| !first.text.starts_with('-') && first.text.contains(['.', '/']));
-        if !after_script && (names_script || is_code(arg) || before.last().is_some_and(is_code)) {
+        let after_script = before.first().is_some_and(|first| {
+            !first.text.starts_with('-') && first.text.contains(['.', '/']) && !first.text.contains(':')
+        });
+        if arg.is_prose || (!after_script && (names_script || is_code(arg) || before.last().is_some_and(is_code))) {
             return Err(misplaced_parameter("script text"));
         }
     }

@@ -7,6 +7,7 @@ use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
 use crate::facts::Question;
 use crate::path;
+use crate::plan::draft::Touch;
 use crate::shell::word::{Word, escape_glob};
 use crate::shell::{self, syntax};
 use crate::text::excerpt;
@@ -19,6 +20,8 @@ pub struct Arg {
     /// A glob or `find` produced it, so it is surely a path.
     pub is_path: bool,
     pub has_parameter: bool,
+    /// Its parameter stands amid what reads like a sentence or code.
+    pub is_prose: bool,
 }
 
 impl Arg {
@@ -35,14 +38,12 @@ impl Planner<'_, '_> {
     pub(super) fn expand(&mut self, typed: &[String], scope: &Scope) -> Result<Vec<Arg>> {
         let mut args = Vec::with_capacity(typed.len());
         for typed in typed {
-            let (word, has_parameter) = self.read_word(typed, scope)?;
+            let (word, parameters) = self.read_word(typed, scope)?;
             for mut word in word.expand_braces()? {
-                let arg = self.settle(&mut word, typed, has_parameter)?;
+                let arg = self.settle(&mut word, typed, &parameters, scope)?;
                 // `--include=*.log` and `jsonpath={.items[*]}` are meant literally, and match no file in practice.
                 let names_files = |(prefix, _): &(String, String)| {
-                    !arg.is_dynamic
-                        && !prefix.starts_with('-')
-                        && !prefix.split('/').next().is_some_and(|name| name.contains('='))
+                    !arg.is_dynamic && !prefix.starts_with('-') && !prefix.contains("={")
                 };
                 let more = match word.glob().filter(names_files) {
                     Some((prefix, pattern)) => self.expand_glob(arg, &prefix, &pattern, scope)?,
@@ -57,8 +58,8 @@ impl Planner<'_, '_> {
 
     /// A redirect's target or an assignment, where `sh` expands no braces and no globs.
     pub(super) fn single_word(&mut self, typed: &str, scope: &Scope) -> Result<Arg> {
-        let (mut word, has_parameter) = self.read_word(typed, scope)?;
-        self.settle(&mut word, typed, has_parameter)
+        let (mut word, parameters) = self.read_word(typed, scope)?;
+        self.settle(&mut word, typed, &parameters, scope)
     }
 
     pub(super) fn count(&mut self, args: &[Arg]) -> Result<()> {
@@ -79,7 +80,7 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn read_word(&mut self, typed: &str, scope: &Scope) -> Result<(Word, bool)> {
+    fn read_word(&mut self, typed: &str, scope: &Scope) -> Result<(Word, Vec<String>)> {
         let mut word = Word::read(typed)?;
         for inner in std::mem::take(&mut word.substitutions) {
             let scope = Scope { elevate: false, ..scope.deeper()? };
@@ -91,15 +92,17 @@ impl Planner<'_, '_> {
             }
         }
         let used = self.line.template.map(|(_, values)| word.fill(values)).unwrap_or_default();
-        self.parameters.extend(used.iter().map(|name| (*name).to_owned()));
-        Ok((word, !used.is_empty()))
+        let used: Vec<String> = used.into_iter().map(str::to_owned).collect();
+        self.parameters.extend(used.iter().cloned());
+        Ok((word, used))
     }
 
-    fn settle(&mut self, word: &mut Word, typed: &str, has_parameter: bool) -> Result<Arg> {
+    fn settle(&mut self, word: &mut Word, typed: &str, parameters: &[String], scope: &Scope) -> Result<Arg> {
+        let has_parameter = !parameters.is_empty();
         word.expand_tilde(|| self.draft.home());
         if let Some(what) = word.dynamic {
             self.obscure(format!("`{}` holds {what}", excerpt(typed)));
-            return Ok(Arg { text: typed.to_owned(), is_dynamic: true, has_parameter, is_path: false });
+            return Ok(Arg { is_dynamic: true, has_parameter, ..Arg::literal(typed) });
         }
         if word.parameter_makes_option() {
             let message = format!("`{}` would be an option, and a parameter is always data", excerpt(&word.text()));
@@ -107,7 +110,27 @@ impl Planner<'_, '_> {
                 .error(message)
                 .hint("A value cannot start with `-`; for a file, start it with `./`."));
         }
-        Ok(Arg { text: word.text(), has_parameter, ..Arg::default() })
+        let text = word.text();
+        parameters.iter().for_each(|name| self.parameter_path(name, typed, &text, scope));
+        Ok(Arg { has_parameter, is_prose: has_parameter && word.is_prose(), ..Arg::literal(text) })
+    }
+
+    /// A parameter declared as a path is judged as one, whatever the catalogue knows of its program.
+    fn parameter_path(&mut self, name: &str, typed: &str, word: &str, scope: &Scope) {
+        let Some((template, values)) = self.line.template else { return };
+        let Some((access, value)) =
+            template.params.get(name).and_then(|parameter| parameter.path).zip(values.get(name))
+        else {
+            return;
+        };
+        // The path is the whole word, as in `/var/log/{name}`, unless that is an option or a setting.
+        let path = match typed.split('{').next().unwrap_or_default() {
+            before if before.contains('=') => word.split_once('=').map_or(word, |(_, path)| path),
+            before if before.starts_with('-') => value,
+            _ => word,
+        };
+        let (path, sudo) = (self.absolute(path, scope), template.sudo.then(|| super::ROOT.into()));
+        self.draft.touch(&path, &Touch { sudo, ..Touch::default() }.with(access));
     }
 
     /// The matches; or the pattern itself, as in `sh`, if there are none or the host is still to be asked.

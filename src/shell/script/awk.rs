@@ -117,6 +117,15 @@ fn is_exponent(rest: &[u8]) -> bool {
 fn skip_literal(mut rest: &[u8], delimiter: u8) -> Result<&[u8], &'static str> {
     let mut open_brackets = 0usize;
     loop {
+        // To those that end it there, a plain `[^/]` is a broken regex, and nothing runs.
+        if let (b'/', 0, [b'[', inner @ ..]) = (delimiter, open_brackets, rest)
+            && let Some(end) = inner.iter().position(|byte| b"[]\\\n".contains(byte))
+            && inner[end] == b']'
+            && !matches!(&inner[..end], b"" | b"^")
+        {
+            rest = &inner[end + 1..];
+            continue;
+        }
         rest = match rest {
             [] | [b'\n', ..] => return Err(AMBIGUOUS),
             [b'\\', _, after @ ..] => after,

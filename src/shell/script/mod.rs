@@ -35,7 +35,9 @@ fn check_jq(program: &str) -> Result<(), &'static str> {
         let (before, after) = (&program[..name.start()], &program[name.end()..]);
         match name.as_str() {
             _ if before.ends_with('.') || (before.ends_with('"') && after.starts_with('"')) => {}
+            "env" if before.trim_end().ends_with(['{', ',']) && after.trim_start().starts_with(':') => {}
             "env" | "ENV" => return Err("reads the environment"),
+            "import" | "include" if !after.trim_start().starts_with(['"', '#', '@']) => {}
             "import" | "include" | "modulemeta" => return Err("loads other files"),
             _ => {}
         }
@@ -63,6 +65,7 @@ mod tests {
             "{ s += ($1 + $2) / 2; if (s > 1 || n < 2) print s } END { print s / NR }",
             "/systemd/ {print; getline; print}",
             "{ sub(/[^/]*$/, \"\"); print }",
+            "$7 ~ /^\\/api\\/[^/]+/ && $9 > 400",
             "{ print $1\n if ($2 > 1) n++ } # a | b",
         ];
         let refused = [
@@ -80,6 +83,7 @@ mod tests {
             "{ if (1) /\"/; print > \"x\"; /\"/ }",
             "{ a++ /1; print > \"x\"; b = 1/ 1 }",
             "/[/]\"/ { print > \"x\" } /\"/",
+            "/[\\]/]\"/ { print > \"x\" } /\"/",
             "{ x = 1. /1; print > \"x\"; y = 1/ 1 }",
             "BEGIN { x = 1system(\"id\") }",
         ];
@@ -108,7 +112,7 @@ mod tests {
     fn jq_may_not_read_the_environment() {
         check(
             Jq,
-            &[".spec.env[] | select(.name == \"env\")"],
+            &[".spec.env[] | select(.name == \"env\")", "{env: .a}", "test(\"import failed\")"],
             &["env", "$ENV.HOME", "\"\\(env)\"", "import \"a\" as $a; $a"],
         );
     }

@@ -23,7 +23,7 @@ pub type Seen = HashMap<String, Entry>;
 impl Host {
     pub(in crate::ssh) async fn look_by_sftp(&self, terms: &Terms) -> Result<Facts> {
         let session = self.pool.sftp(terms).await?;
-        terms.unless_stopped("looking at its paths", session.look(terms)).await
+        session.attempt(terms, "looking at its paths", session.look(terms)).await
     }
 }
 

@@ -26,15 +26,15 @@ impl Executor {
     /// Checks that the plan's paths still lead where they were judged to.
     pub async fn files<'a>(&self, permit: &'a Permit) -> Result<Acted<Files<'a>>> {
         let session = self.host(permit).pool.sftp(permit).await?;
-        permit.confirm_unlocked()?;
+        permit.confirm()?;
         let (routes, judged) = (&permit.plan().routes, permit.facts());
         let unexamined = judged.unexamined(routes);
         let mut seen = look::Seen::new();
-        let nodes = permit.unless_stopped("resolving its paths", session.examine(&unexamined, &mut seen)).await?;
+        let nodes = session.attempt(permit, "resolving its paths", session.examine(&unexamined, &mut seen)).await?;
         if unexamined.iter().zip(&nodes).any(|(step, node)| judged.node(step) != *node) {
             let mut facts = judged.clone();
             unexamined.into_iter().zip(nodes).for_each(|(step, node)| facts.learn(step, node));
-            permit.unless_stopped("resolving its paths", session.settle(routes, &mut facts)).await?;
+            session.attempt(permit, "resolving its paths", session.settle(routes, &mut facts)).await?;
             return Ok(Acted::Stale(facts));
         }
         Ok(Acted::Done(Files { permit, session, seen }))
@@ -42,6 +42,11 @@ impl Executor {
 }
 
 impl Files<'_> {
+    /// Does `work` on these files until the permit's time is up, or it is cancelled or locked.
+    pub async fn attempt<T>(&self, doing: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.session.attempt(self.permit, doing, work).await
+    }
+
     /// What is at a resolved path.
     async fn entry(&self, path: &str) -> Result<Entry> {
         match self.seen.get(path) {

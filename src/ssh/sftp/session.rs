@@ -10,6 +10,7 @@ use russh_sftp::protocol::{FileAttributes, FileType, StatusCode};
 
 use crate::error::{Code, Error, Result};
 use crate::facts::{Entry, Kind};
+use crate::gate::Terms;
 use crate::ssh::links::Slot;
 use crate::text::excerpt;
 
@@ -65,6 +66,19 @@ impl Session {
 
     pub fn is_usable(&self) -> bool {
         self.slot.is_usable() && !self.is_broken.load(Ordering::Relaxed)
+    }
+
+    /// A session that lets a call time out may be hung, so the next call gets another.
+    pub(super) async fn attempt<T>(
+        &self,
+        terms: &Terms,
+        doing: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let done = terms.unless_stopped(doing, work).await;
+        self.is_broken
+            .fetch_or(done.as_ref().is_err_and(|error| error.code == Code::OperationTimeout), Ordering::Relaxed);
+        done
     }
 
     pub(super) fn own(&self, id: String) -> Handle {
