@@ -6,17 +6,14 @@ mod listing;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
-    ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use serde_json::{Map, Value};
-
-use crate::error::Code;
 use crate::gate::{Call, Caller};
 use crate::text::random_hex;
 use crate::tools::{Gateway, Reply};
@@ -62,36 +59,7 @@ struct Handler {
     conversation: String,
 }
 
-impl Handler {
-    fn new_call(&self, tool: String, args: Map<String, Value>, context: &RequestContext<RoleServer>) -> Call {
-        let client = context
-            .client_info()
-            .map_or_else(|| "unknown".to_owned(), |client| format!("{} {}", client.name, client.version));
-        let caller = Caller { agent: self.agent.clone(), client, conversation: self.conversation.clone() };
-        Call::new(caller, tool, args, context.ct.clone())
-    }
-}
-
 impl ServerHandler for Handler {
-    /// A `tools/call` that does not have the shape of one arrives here, and is recorded like any other.
-    async fn on_custom_request(
-        &self,
-        request: CustomRequest,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CustomResult, ErrorData> {
-        if request.method != "tools/call" {
-            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
-        }
-        let mut call = self.new_call(
-            String::new(),
-            Map::from_iter([("params".to_owned(), request.params.unwrap_or_default())]),
-            &context,
-        );
-        let error = Code::InvalidArgument.error("a call has a `name`, and its `arguments` are an object");
-        let gate = &self.gateway.gate;
-        Err(ErrorData::invalid_params(gate.refuse(&mut call, &gate.policy(), None, error).message, None))
-    }
-
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("sshgate", env!("CARGO_PKG_VERSION")))
@@ -115,7 +83,12 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let mut call = self.new_call(request.name.into_owned(), request.arguments.unwrap_or_default(), &context);
+        let client = context
+            .client_info()
+            .map_or_else(|| "unknown".to_owned(), |client| format!("{} {}", client.name, client.version));
+        let caller = Caller { agent: self.agent.clone(), client, conversation: self.conversation.clone() };
+        let mut call =
+            Call::new(caller, request.name.into_owned(), request.arguments.unwrap_or_default(), context.ct.clone());
         let may_ask = self.gateway.gate.policy().config.ask_through_client && asking::can_ask(&context);
         let is_repeat = request.request_state.is_some();
         if may_ask && asking::is_stateless(&context) {

@@ -223,14 +223,3 @@ fn a_writer_that_hangs_with_the_lock_stops_calls_but_not_the_gateway() {
     folder.unlock().unwrap();
     client.call("list-servers", json!({})).ok();
 }
-
-#[test]
-fn a_call_that_is_not_even_well_formed_is_recorded() {
-    let gateway = Gateway::offline(OBSERVER);
-    let mut client = gateway.serve();
-    for params in [json!({"name": "execute-command", "arguments": "uptime"}), json!({"arguments": {}})] {
-        let id = client.start("tools/call", params);
-        assert!(client.response(id)["error"].is_object());
-    }
-    assert_eq!(gateway.records("decision").len(), 2);
-}
