@@ -13,22 +13,26 @@ forbid (principal, action, resource) unless { context.facts.granted };
 forbid (principal, action == Action::"run", resource) when { context.facts.denied };
 
 @id("denied_remote_paths")
-forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete"], resource)
+forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete",
+                              Action::"read_local", Action::"write_local"], resource)
 when { context.facts.denied };
 
 @id("outside-roots")
-forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete"], resource)
+forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete",
+                              Action::"read_local", Action::"write_local"], resource)
 unless { context.facts.listed };
 
 @id("unresolved-path")
-forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete"], resource)
+forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete",
+                              Action::"read_local", Action::"write_local"], resource)
 unless { context.facts.known };
 
 @id("sudo_users")
 forbid (principal, action, resource) when { context.sudo } unless { context.facts.sudoUser };
 
 @id("sudo_remote_paths")
-forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete"], resource)
+forbid (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete",
+                              Action::"read_local", Action::"write_local"], resource)
 when { context.sudo } unless { context.facts.sudoListed };
 
 // The profile may lift these two.
@@ -59,7 +63,8 @@ permit (principal, action == Action::"run", resource) when { context.sudo && con
 permit (principal, action == Action::"template", resource) when { context.facts.listed };
 
 @id("roots")
-permit (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete"], resource)
+permit (principal, action in [Action::"read", Action::"list", Action::"write", Action::"delete",
+                              Action::"read_local", Action::"write_local"], resource)
 when { context.facts.listed };
 
 @id("connect")

@@ -98,6 +98,11 @@ pub enum Access {
     List,
     Write,
     Delete,
+    /// On the gateway's own machine.
+    #[serde(skip_deserializing)]
+    ReadLocal,
+    #[serde(skip_deserializing)]
+    WriteLocal,
 }
 
 impl Access {
@@ -107,11 +112,17 @@ impl Access {
             Self::List => "list",
             Self::Write => "write",
             Self::Delete => "delete",
+            Self::ReadLocal => "read_local",
+            Self::WriteLocal => "write_local",
         }
     }
 
     pub fn changes(self) -> bool {
-        matches!(self, Self::Write | Self::Delete)
+        matches!(self, Self::Write | Self::Delete | Self::WriteLocal)
+    }
+
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::ReadLocal | Self::WriteLocal)
     }
 }
 
@@ -131,6 +142,9 @@ pub struct File {
     pub unresolved: Option<Box<str>>,
     #[serde(skip_serializing_if = "Origin::is_named")]
     pub origin: Origin,
+    /// Part of a dry run: judged like the real thing, but nobody is asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
     /// The stage that causes it, for the refusal.
     #[serde(skip)]
     pub stage: Option<Arc<str>>,

@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Code {
     CommandValidationFailed,
     RemotePathNotAllowed,
+    LocalPathNotAllowed,
     PolicyDenied,
     Locked,
     ApprovalPending,
@@ -27,6 +28,10 @@ pub enum Code {
     Cancelled,
     InvalidArgument,
     NotFound,
+    AlreadyExists,
+    FileChanged,
+    LocalFileReadFailed,
+    LocalFileWriteFailed,
     LimitExceeded,
     Busy,
     CommandExecutionError,

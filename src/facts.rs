@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::path;
@@ -26,7 +28,7 @@ pub struct Facts {
     pub privileged: BTreeSet<String>,
     /// Paths that the host was asked about during this call.
     pub examined: HashSet<String>,
-    pub listings: BTreeMap<Question, Listing>,
+    pub listings: BTreeMap<Question, Arc<Listing>>,
 }
 
 /// Something that has to be known before a plan is complete.
@@ -36,12 +38,26 @@ pub enum Question {
     Home,
     /// An absolute pattern whose literal characters are escaped with backslashes.
     Glob(String),
-    /// A path and everything below it, to `depth` levels if set. No link is followed.
+    /// A path and everything below it, to `depth` levels if set. No link is followed, and no folder
+    /// that `exclude` matches is entered.
     Tree {
         root: String,
         depth: Option<u32>,
         sudo: Option<String>,
+        exclude: Vec<String>,
     },
+    /// A file's own entry and its bytes.
+    Content(String),
+    /// An archive's members, under their own names.
+    Members(String),
+    /// Where a path on the gateway's machine leads: one entry, which may be `Missing`.
+    LocalPath(String),
+    LocalTree {
+        root: String,
+        exclude: Vec<String>,
+    },
+    /// Before which time the files of this sync are known not to have changed unnoticed: one entry, or none.
+    LastSync(String),
     /// What a `find` that only selects would print in `cwd`.
     Find {
         cwd: String,
@@ -50,11 +66,25 @@ pub enum Question {
     },
 }
 
+impl Question {
+    pub fn tree(root: &str, depth: Option<u32>, sudo: Option<&str>) -> Self {
+        Self::Tree { root: root.to_owned(), depth, sudo: sudo.map(str::to_owned), exclude: Vec::new() }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::LocalPath(_) | Self::LocalTree { .. } | Self::LastSync(_))
+    }
+}
+
+/// A tree's entries are in name order, so its root comes first and each folder before what it holds.
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
     pub entries: Vec<Entry>,
     /// Some folder could not be read.
     pub partial: bool,
+    pub content: Vec<u8>,
+    /// A nameless local file that holds an archive, and once that is unpacked, its members.
+    pub spool: Option<Arc<std::fs::File>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -65,7 +95,21 @@ pub struct Entry {
     /// The permission bits.
     pub mode: u32,
     pub modified: i64,
-    pub owner: Option<std::sync::Arc<str>>,
+    pub owner: Option<Arc<str>>,
+    /// The user and the group.
+    pub ids: Option<(u32, u32)>,
+    /// What a link holds.
+    pub target: Option<Box<str>>,
+    /// Where a member's bytes start in its spool.
+    pub offset: u64,
+}
+
+/// What to give a file that is being made. Whatever is unset is left to the system.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Stamp {
+    pub mode: Option<u32>,
+    pub modified: Option<i64>,
+    pub ids: Option<(u32, u32)>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -76,6 +120,7 @@ pub enum Kind {
     Link,
     /// A device, socket or FIFO.
     Special,
+    Missing,
 }
 
 /// The host's answer about one path.
@@ -179,6 +224,25 @@ impl Facts {
             at.path.push('/');
         }
         at
+    }
+}
+
+/// Resolves a path on the gateway's own machine, whether or not it exists.
+pub fn resolve_here(path: &str) -> Resolved {
+    let (routes, mut facts) = ([Route { path: path.to_owned(), follow: true, sudo: None }], Facts::default());
+    loop {
+        let steps = facts.unexamined(&routes);
+        if steps.is_empty() {
+            return facts.resolve(path, true);
+        }
+        for step in steps {
+            let node = match std::fs::read_link(&step) {
+                Ok(target) => target.to_str().map_or(Node::Hidden, |target| Node::Link(target.to_owned())),
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Node::Hidden,
+                Err(_) => Node::Plain,
+            };
+            facts.learn(step, node);
+        }
     }
 }
 

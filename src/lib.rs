@@ -11,6 +11,7 @@ pub mod review;
 
 pub mod tools;
 
+pub mod local;
 pub mod ssh;
 
 pub mod gate;
@@ -23,6 +24,7 @@ pub mod policy;
 pub mod config;
 pub mod shell;
 
+pub mod chunks;
 pub mod effect;
 pub mod error;
 pub mod facts;

@@ -1,5 +1,7 @@
 //! Paths on a host. They are POSIX text whatever the gateway runs on, so `std::path` is not used.
 
+use crate::error::{Code, Result};
+
 /// `path` as seen from `base`, with `..` left in place for the host's links to decide.
 pub fn join(base: &str, path: &str) -> String {
     if path.starts_with('/') { path.to_owned() } else { format!("{}/{path}", base.trim_end_matches('/')) }
@@ -48,6 +50,44 @@ pub fn is_within(path: &str, root: &str) -> bool {
 
 pub fn overlap(a: &str, b: &str) -> bool {
     is_within(a, b) || is_within(b, a)
+}
+
+/// The name of an unfinished file beside `path`. No tool can name it, since the policy denies it.
+pub fn partial_beside(path: &str, id: &str) -> String {
+    join(parent(path), &format!(".sshgate-{id}.part"))
+}
+
+pub fn is_partial(path: &str) -> bool {
+    base_name(path).starts_with(".sshgate-") && path.ends_with(".part")
+}
+
+/// A name that was not UTF-8 has been mended on its way here, and no longer names its file.
+pub fn is_mended(path: &str) -> bool {
+    path.contains(char::REPLACEMENT_CHARACTER)
+}
+
+/// gitignore-style patterns over paths relative to a tree's root.
+pub struct Excludes(ignore::gitignore::Gitignore);
+
+impl Excludes {
+    pub fn new(patterns: &[String]) -> Result<Self> {
+        let mut builder = ignore::gitignore::GitignoreBuilder::new("");
+        let built = patterns
+            .iter()
+            .try_for_each(|pattern| builder.add_line(None, pattern).map(drop))
+            .and_then(|()| builder.build());
+        built.map(Self).map_err(|error| Code::InvalidArgument.error(format!("bad `exclude`: {error}")))
+    }
+
+    /// Whether it or a folder around it is excluded.
+    pub fn cover(&self, relative: &str, is_folder: bool) -> bool {
+        let folders = relative.match_indices('/').map(|(slash, _)| (&relative[..slash], true));
+        !self.0.is_empty()
+            && !relative.is_empty()
+            && folders
+                .chain([(relative, is_folder)])
+                .any(|(path, is_folder)| self.0.matched(path, is_folder).is_ignore())
+    }
 }
 
 #[cfg(test)]

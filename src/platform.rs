@@ -34,6 +34,37 @@ pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
+/// Renames within one folder, unless the new name is taken.
+pub fn rename_new(folder: impl std::os::fd::AsFd, old: &str, new: &str) -> io::Result<()> {
+    Ok(rustix::fs::renameat_with(&folder, old, &folder, new, rustix::fs::RenameFlags::NOREPLACE)?)
+}
+
+/// Options that neither follow a link nor wait for a FIFO, and that keep a new file private.
+pub fn plain_file() -> cap_std::fs::OpenOptions {
+    use cap_std::fs::OpenOptionsExt;
+    let mut options = cap_std::fs::OpenOptions::new();
+    options.mode(0o600).custom_flags((rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK).bits() as i32);
+    options
+}
+
+pub fn mode_and_ids(metadata: &cap_std::fs::Metadata) -> (u32, Option<(u32, u32)>) {
+    use cap_std::fs::MetadataExt;
+    (metadata.mode() & 0o7777, Some((metadata.uid(), metadata.gid())))
+}
+
+pub fn set_ids_and_mode(file: &File, ids: Option<(u32, u32)>, mode: Option<u32>) -> io::Result<()> {
+    ids.map_or(Ok(()), |(user, group)| std::os::unix::fs::fchown(file, Some(user), Some(group)))?;
+    mode.map_or(Ok(()), |mode| file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode)))
+}
+
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::read_at(file, buffer, offset)
+}
+
+pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
 pub fn readable_by_others(metadata: &Metadata) -> bool {
     metadata.mode() & 0o044 != 0
 }

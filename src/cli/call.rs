@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Map;
 use tokio_util::sync::CancellationToken;
 
@@ -38,7 +39,19 @@ pub async fn run(
         stop.await;
         cancelled.cancel();
     });
+    // It draws only on a terminal, and only once something moves.
+    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let (bar, mut progress) = (ProgressBar::no_length().with_style(style), call.progress.subscribe());
+    let drawn = bar.clone();
+    tokio::spawn(async move {
+        while progress.changed().await.is_ok() {
+            drawn.set_length(progress.borrow().total);
+            drawn.set_position(progress.borrow().done);
+        }
+    });
     let reply = gateway.run_until(gateway.call(&mut call)).await;
+    bar.finish_and_clear();
     if json {
         say_json(&reply.fields)
     } else {

@@ -87,6 +87,7 @@ pub struct Server {
     pub writable_remote_paths: Option<Vec<Root>>,
     pub ask_remote_paths: Option<Vec<Root>>,
     pub denied_remote_paths: Option<Vec<DeniedGlob>>,
+    pub allowed_local_paths: Option<Vec<PathBuf>>,
     pub sudo_whitelist: Option<Vec<AllowPattern>>,
     pub sudo_users: Option<Vec<String>>,
     pub sudo_remote_paths: Option<Vec<Root>>,
@@ -114,7 +115,6 @@ pub struct Server {
     pub jump: Option<String>,
 
     // These grant or tune what no tool does, so they are harmless.
-    pub allowed_local_paths: Option<Vec<PathBuf>>,
     pub allowed_forwards: Option<Vec<String>>,
     pub allowed_reverse_forwards: Option<Vec<String>>,
     pub allowed_binds: Option<Vec<String>>,
@@ -140,7 +140,6 @@ impl File {
         let keys = [
             ("ssh_config", self.ssh_config.is_some()),
             ("token_sha256", self.agent.iter().any(|agent| agent.get_ref().token_sha256.is_some())),
-            ("allowed_local_paths", any(|server| server.allowed_local_paths.is_some())),
             ("allowed_forwards", any(|server| server.allowed_forwards.is_some())),
             ("allowed_reverse_forwards", any(|server| server.allowed_reverse_forwards.is_some())),
             ("allowed_binds", any(|server| server.allowed_binds.is_some())),

@@ -6,7 +6,7 @@ mod secret;
 mod server;
 mod template;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub use server::{AgentSocket, HostKeyPin, Login, Profile, Server};
 pub use template::Template;
 
 use crate::error::{Code, Result, SetupError};
-use crate::source::Source;
+use crate::source::{Source, find_files};
 use crate::text::{excerpt, sha256_hex, suggestion};
 
 /// The caller on stdio, unless `--as` names another.
@@ -39,6 +39,8 @@ pub struct Config {
     pub servers: Vec<Arc<Server>>,
     pub templates: Vec<Template>,
     pub agents: Vec<Agent>,
+    /// What no tool may touch, even inside a local root. Empty if there is no such root.
+    pub own_files: Vec<LocalPlace>,
     /// Keys that were set but that nothing reads.
     pub inert_keys: Vec<&'static str>,
     /// A hash of what the file means, without its secrets, comments or layout.
@@ -51,6 +53,24 @@ pub struct Config {
 pub struct Storage {
     pub state_dir: PathBuf,
     pub audit_dir: PathBuf,
+}
+
+/// A path on the gateway's machine, as it was written and with its links resolved.
+#[derive(Debug, Clone)]
+pub struct LocalPlace {
+    pub written: String,
+    pub real: String,
+}
+
+impl LocalPlace {
+    fn new(path: &Path) -> Self {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).to_string_lossy().into_owned();
+        Self { real: crate::facts::resolve_here(&absolute).path, written: crate::path::clean(&absolute) }
+    }
+
+    pub fn holds(&self, path: &str) -> bool {
+        crate::path::is_within(path, &self.written) || crate::path::is_within(path, &self.real)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -95,6 +115,7 @@ impl Config {
             servers: Vec::new(),
             templates: Vec::new(),
             agents: Vec::new(),
+            own_files: Vec::new(),
             inert_keys: file.inert_keys(),
             digest,
             by_name: HashMap::new(),
@@ -132,7 +153,28 @@ impl Config {
                 servers: vec![Selector::All],
             });
         }
+        if config.servers.iter().any(|server| !server.allowed_local_paths.is_empty()) {
+            config.own_files = config.own_paths().iter().map(|path| LocalPlace::new(path)).collect();
+        }
         Ok(config)
+    }
+
+    fn own_paths(&self) -> BTreeSet<PathBuf> {
+        let mut paths =
+            BTreeSet::from([self.path.clone(), self.storage.state_dir.clone(), self.storage.audit_dir.clone()]);
+        paths.extend(self.policies.iter().chain(&self.catalogue).cloned().chain(std::env::current_exe()));
+        // A file in a folder of policies may be a link to somewhere else.
+        paths.extend(
+            [(&self.policies, "cedar"), (&self.catalogue, "toml")]
+                .into_iter()
+                .flat_map(|(named, extension)| find_files(named, extension))
+                .flatten(),
+        );
+        for server in &self.servers {
+            paths.extend(server.login.private_key.iter().chain(&server.login.known_hosts).cloned());
+            paths.extend(server.secrets().filter_map(Secret::local_file));
+        }
+        paths
     }
 
     pub fn agent(&self, name: &str) -> Result<&Agent> {

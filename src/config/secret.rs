@@ -48,6 +48,15 @@ impl Secret {
         }
     }
 
+    /// The file that holds it, or the program that prints it.
+    pub(super) fn local_file(&self) -> Option<PathBuf> {
+        match self {
+            Self::File { file } => Some(file.clone()),
+            Self::Command { command } => command.first().filter(|program| program.contains('/')).map(PathBuf::from),
+            _ => None,
+        }
+    }
+
     /// The value, if getting it runs no program.
     pub fn at_hand(&self) -> Result<SecretString, String> {
         match self {

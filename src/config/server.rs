@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::file::{self, Span, Transport};
-use super::{AllowPattern, DeniedGlob, Folder, Root, Secret, WatchPattern};
+use super::{AllowPattern, DeniedGlob, Folder, LocalPlace, Root, Secret, WatchPattern};
 
 #[derive(Debug)]
 pub struct Server {
@@ -29,6 +29,7 @@ pub struct Server {
     pub writable_remote_paths: Vec<Root>,
     pub ask_remote_paths: Vec<Root>,
     pub denied_remote_paths: Vec<DeniedGlob>,
+    pub allowed_local_paths: Vec<LocalPlace>,
     pub sudo_whitelist: Vec<AllowPattern>,
     pub sudo_users: Vec<String>,
     pub sudo_remote_paths: Vec<Root>,
@@ -213,6 +214,11 @@ impl Server {
             allowed_remote_paths: allowed.unwrap_or_else(|| unset(&["/var/log"])),
             ask_remote_paths: pick!(ask_remote_paths).unwrap_or_default(),
             denied_remote_paths: add_up!(denied_remote_paths),
+            allowed_local_paths: pick!(allowed_local_paths)
+                .iter()
+                .flatten()
+                .map(|path| LocalPlace::new(&folder.resolve(path)))
+                .collect(),
             sudo_whitelist: pick!(sudo_whitelist).unwrap_or_default(),
             sudo_users: pick!(sudo_users).unwrap_or_else(|| vec!["root".to_owned()]),
             sudo_remote_paths: pick!(sudo_remote_paths).unwrap_or_else(|| unset(&[])),

@@ -58,6 +58,13 @@ impl russh_sftp::server::Handler for ReadOnlyFiles {
         Ok(Attrs { id, attrs: attributes(&fs::symlink_metadata(path).map_err(status)?) })
     }
 
+    async fn fstat(&mut self, id: u32, handle: String) -> Result<Attrs, StatusCode> {
+        Ok(Attrs {
+            id,
+            attrs: attributes(&self.files.get(&handle).ok_or(StatusCode::Failure)?.metadata().map_err(status)?),
+        })
+    }
+
     async fn readlink(&mut self, id: u32, path: String) -> Result<Name, StatusCode> {
         Ok(Name { id, files: vec![File::dummy(fs::read_link(path).map_err(status)?.to_string_lossy())] })
     }

@@ -92,7 +92,7 @@ impl<'a> Abridger<'a> {
         if facts.links.is_empty() && facts.listings.is_empty() && facts.hidden.is_empty() && facts.home.is_none() {
             return Value::Null;
         }
-        let listing = |(question, listing): (&Question, &crate::facts::Listing)| {
+        let listing = |(question, listing): (&Question, &std::sync::Arc<crate::facts::Listing>)| {
             let paths: Vec<&str> = listing.entries.iter().take(MAX_ITEMS).map(|entry| entry.path.as_str()).collect();
             json!({"question": question, "count": listing.entries.len(), "partial": listing.partial, "paths": paths})
         };

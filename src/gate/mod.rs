@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use approvals::{Answer, Approvals, Ask};
 pub use locks::{Lock, Locks};
-pub use permit::{Admission, LookPermit, Permit, Stop, Terms};
+pub use permit::{Admission, LookPermit, Permit, Progress, Stop, Terms};
 
 use crate::audit::{ApprovalNote, Decided, Event, Grant, Log};
 use crate::config::{Agent, Server};
@@ -60,6 +60,7 @@ pub struct Call {
     pub answer: Option<(String, Answer)>,
     /// Set by the gate when the call ends as a pending ask.
     pub pending: Option<Ask>,
+    pub progress: watch::Sender<Progress>,
     /// When its time limit starts.
     pub began: Instant,
     /// Its last decision gave a permit, so it is owed an outcome.
@@ -76,6 +77,7 @@ impl Call {
             cancelled,
             answer: None,
             pending: None,
+            progress: watch::Sender::default(),
             began: Instant::now(),
             has_permit: false,
         }
@@ -125,12 +127,16 @@ impl Gate {
         self.locks.cover(server, agent)
     }
 
-    pub async fn admit(&self, call: &mut Call, round: Round<'_>) -> Result<Admission> {
+    pub async fn admit(&self, call: &mut Call, mut round: Round<'_>) -> Result<Admission> {
         let Round { policy, agent, server, ref plan, ref facts, is_provisional } = round;
         let locked = self.is_locked(&server.name, &agent.name);
         let scene = Scene { agent, server, tool: &call.tool, facts, now: Timestamp::now(), locked };
         let mut verdict = policy.judge(&plan.effects, &scene);
 
+        if verdict.decision == Decision::Ask {
+            round.plan.questions.extend(round.plan.for_approver.take());
+        }
+        let plan = &round.plan;
         // A person approves resolved effects, so an ask first waits for the host's facts.
         let lacks_facts = is_provisional
             || !plan.questions.is_empty()
@@ -162,6 +168,7 @@ impl Gate {
             agent: agent.name.clone(),
             cancelled: call.cancelled.clone(),
             locks: self.locks.clone(),
+            progress: call.progress.clone(),
             policy: (policy.hash.clone(), self.reloads()),
         };
         Ok(match grant {
@@ -249,8 +256,15 @@ impl Gate {
         let reason = args.remove("reason");
         args.remove("connectionName");
         let what = round.plan.describe();
-        let mut covered =
-            json!([round.agent.name, round.server.name, call.tool, args, round.plan.effects, what, round.policy.hash]);
+        let mut covered = json!([
+            round.agent.name,
+            round.server.name,
+            call.tool,
+            args,
+            round.plan.effects,
+            round.plan.particulars(),
+            round.policy.hash
+        ]);
         covered.sort_all_objects();
         let lifetime = round.policy.config.approval_lifetime;
         Ask {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -36,8 +37,17 @@ pub struct Terms {
     pub(super) deadline: Instant,
     pub(super) cancelled: CancellationToken,
     pub(super) locks: Arc<Locks>,
+    pub(super) progress: watch::Sender<Progress>,
     /// The hash of the policy that it was judged by, and the policy in force.
-    pub(super) policy: (String, tokio::sync::watch::Receiver<Arc<Policy>>),
+    pub(super) policy: (String, watch::Receiver<Arc<Policy>>),
+}
+
+/// How far a transfer is, in bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+    moved_at: Option<Instant>,
 }
 
 /// Why work under a permit has to end early.
@@ -96,8 +106,31 @@ impl Terms {
             biased;
             true = async { locks.wait_for(applies).await.is_ok() } => Stop::Locked,
             () = self.cancelled.cancelled() => Stop::Cancelled,
-            () = tokio::time::sleep_until(self.deadline) => Stop::Timeout,
+            () = self.out_of_time() => Stop::Timeout,
         }
+    }
+
+    /// A transfer's limit starts again whenever it moves.
+    async fn out_of_time(&self) {
+        loop {
+            let moved_at = self.progress.borrow().moved_at;
+            let deadline = moved_at.map_or(self.deadline, |moved| moved + self.plan.timeout(&self.server));
+            if deadline <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(deadline).await;
+        }
+    }
+
+    /// Adds to the bytes that are to be moved.
+    pub fn expect_bytes(&self, bytes: u64) {
+        self.progress.send_modify(|progress| progress.total = progress.total.saturating_add(bytes));
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.progress.send_modify(|progress| {
+            (progress.done, progress.moved_at) = (progress.done.saturating_add(bytes), Some(Instant::now()))
+        });
     }
 
     /// Does `work` unless it is stopped first. `doing` completes "stopped while …".

@@ -20,12 +20,12 @@ pub fn tools(policy: &Policy, agent: &str) -> Vec<Tool> {
                     policy.config.templates.iter().filter(|template| servers().any(|server| template.is_on(server)));
                 description.extend(templates.map(describe));
             }
-            let changes = tool.runs_commands;
+            let changes = tool.can_change;
             let annotations = ToolAnnotations::new()
                 .read_only(!changes)
                 .destructive(changes)
                 .idempotent(!changes)
-                .open_world(changes);
+                .open_world(tool.runs_commands);
             Tool::new(tool.name, description, tool.schema().clone()).with_annotations(annotations)
         })
         .collect()

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Action, Plan};
+use super::{Action, Place, Plan};
 use crate::config::Server;
 use crate::effect::{Access, Detour, Effect, File, Origin};
 use crate::error::{Code, Result};
-use crate::facts::{Facts, Listing, Question, Route};
+use crate::facts::{Entry, Facts, Listing, Question, Route};
 use crate::path;
 use crate::policy::Policy;
 
@@ -23,6 +23,8 @@ pub struct Draft<'a> {
     pub facts: &'a Facts,
     pub effects: Vec<Effect>,
     pub relinks: bool,
+    pub for_approver: Option<Question>,
+    sudo: Option<Arc<str>>,
     questions: BTreeSet<Question>,
     routes: BTreeSet<Route>,
     route_cost: usize,
@@ -37,6 +39,7 @@ pub struct Touch {
     pub origin: Origin,
     pub sudo: Option<Arc<str>>,
     pub stage: Option<Arc<str>>,
+    pub preview: bool,
 }
 
 impl Touch {
@@ -61,6 +64,8 @@ impl<'a> Draft<'a> {
             facts,
             effects: Vec::new(),
             relinks: false,
+            for_approver: None,
+            sudo: None,
             questions: BTreeSet::new(),
             routes: BTreeSet::new(),
             route_cost: 0,
@@ -78,6 +83,8 @@ impl<'a> Draft<'a> {
             questions: self.questions,
             routes: self.routes,
             relinks: self.relinks,
+            for_approver: self.for_approver,
+            sudo: self.sudo,
             action,
         })
     }
@@ -91,7 +98,7 @@ impl<'a> Draft<'a> {
 
     /// The host's answer, or nothing while it is still to be asked.
     pub fn ask(&mut self, question: Question) -> Option<&'a Listing> {
-        let answer = self.facts.listings.get(&question);
+        let answer = self.facts.listings.get(&question).map(Arc::as_ref);
         if answer.is_none() {
             self.questions.insert(question);
         }
@@ -100,11 +107,7 @@ impl<'a> Draft<'a> {
 
     /// A path argument made absolute: `~` is the login home, and a relative path starts at the server's `cwd`.
     pub fn absolute(&mut self, given: &str) -> Result<String> {
-        if given.is_empty() || given.contains('\0') || given.len() > MAX_PATH_BYTES {
-            return Err(
-                Code::InvalidArgument.error(format!("a path has 1 to {MAX_PATH_BYTES} bytes, and no NUL character"))
-            );
-        }
+        check_path(given)?;
         Ok(match given.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => self.home() + rest,
             _ if given.starts_with('/') => given.to_owned(),
@@ -137,9 +140,72 @@ impl<'a> Draft<'a> {
         real.path
     }
 
+    /// A file tool's way of reading, with or without sudo.
+    pub fn acting(&mut self, sudo: bool) -> Touch {
+        self.sudo = sudo.then(|| "root".into());
+        Touch { sudo: self.sudo.clone(), ..Touch::default() }
+    }
+
+    /// Touches a path argument.
+    pub fn place(&mut self, given: &str, how: &Touch) -> Result<Place> {
+        let named = self.absolute(given)?;
+        Ok(Place { real: self.touch(&named, how), named: path::clean(&named), is_local: false })
+    }
+
+    /// The same on the gateway's machine, where a relative path starts at the first local root. Once that
+    /// has been looked at, also gives what is there.
+    pub fn local_place(&mut self, given: &str, how: &Touch) -> Result<(Place, Option<&'a Entry>)> {
+        check_path(given)?;
+        let first_root = self.server.allowed_local_paths.first().map_or("/", |root| &root.written);
+        let absolute = match (given.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => path::join(&home.to_string_lossy(), rest),
+            _ => path::join(first_root, given),
+        };
+        let (named, how) = (path::clean(&absolute), Touch { sudo: None, ..how.clone() });
+        let found = self.ask(Question::LocalPath(absolute));
+        let entry = found.and_then(|listing| listing.entries.first());
+        let place = Place { real: entry.map_or(&named, |entry| &entry.path).clone(), named, is_local: true };
+        self.touch_below(&place, "", &how);
+        if found.is_some_and(|listing| listing.partial) {
+            self.unresolved(&place.named, &how, "its links cannot be followed");
+        }
+        Ok((place, entry))
+    }
+
+    /// Touches an entry of a tree that has just been listed, on either machine.
+    pub fn touch_below(&mut self, place: &Place, relative: &str, how: &Touch) {
+        let (named, real) = (place.named_at(relative), place.at(relative));
+        let access = match (place.is_local, how.access.changes()) {
+            (false, _) => how.access,
+            (true, false) => Access::ReadLocal,
+            (true, true) => Access::WriteLocal,
+        };
+        let mut effect = File { access, sudo: how.sudo.clone().filter(|_| !place.is_local), ..file(&named, how) };
+        if named != real {
+            self.effects.push(Effect::File(effect.clone()));
+            (effect.path, effect.detour) = (real, Some(Box::new(Detour { written: named, links: Vec::new() })));
+        }
+        self.effects.push(Effect::File(effect));
+    }
+
+    /// The highest folder that may be made on the way to a resolved path: its own root.
+    pub fn highest_folder(&self, real: &str) -> String {
+        let roots = self.server.changeable_roots().map(|root| self.facts.resolve(root, true).path);
+        roots.filter(|root| path::is_within(real, root)).min_by_key(String::len).unwrap_or_else(|| real.to_owned())
+    }
+
     pub fn unresolved(&mut self, path: &str, how: &Touch, why: &str) {
         self.effects.push(Effect::File(File { unresolved: Some(why.into()), ..file(&path::clean(path), how) }));
     }
+}
+
+fn check_path(given: &str) -> Result<()> {
+    if given.is_empty() || given.contains('\0') || given.len() > MAX_PATH_BYTES {
+        return Err(
+            Code::InvalidArgument.error(format!("a path has 1 to {MAX_PATH_BYTES} bytes, and no NUL character"))
+        );
+    }
+    Ok(())
 }
 
 fn file(path: &str, how: &Touch) -> File {
@@ -149,6 +215,7 @@ fn file(path: &str, how: &Touch) -> File {
         sudo: how.sudo.clone(),
         origin: how.origin,
         stage: how.stage.clone(),
+        preview: how.preview,
         ..File::default()
     }
 }

@@ -2,13 +2,11 @@ use globset::GlobSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::config::compile_globs;
 use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
 use crate::facts::Question;
-use crate::path;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -22,6 +20,8 @@ pub struct ListRemote {
     /// Also add up the size of the whole tree
     #[serde(default)]
     total_size: bool,
+    #[serde(default)]
+    sudo: bool,
 }
 
 #[derive(Debug)]
@@ -61,17 +61,20 @@ impl NameFilter {
 impl Planner for ListRemote {
     fn plan(&self, draft: &mut Draft) -> Result<Action> {
         let filter = NameFilter::new(self.glob.as_deref())?;
-        let how = Touch::default().with(Access::List);
-        let named = draft.absolute(&self.remote_path)?;
-        let root = draft.touch(&named, &how);
+        let how = draft.acting(self.sudo).with(Access::List);
+        let place = draft.place(&self.remote_path, &how)?;
         let depth = self.depth.unwrap_or(1);
-        let tree = Question::Tree { root: root.clone(), depth: Some(depth).filter(|_| !self.total_size), sudo: None };
-        let each = how.itself().from(Origin::Optional);
-        for entry in draft.ask(tree.clone()).iter().flat_map(|listing| &listing.entries) {
-            if let Some(relative) = path::below(&entry.path, &root).filter(|relative| !relative.is_empty()) {
-                draft.touch_seen(&path::join(&named, relative), &each);
-            }
+        let tree = Question::tree(&place.real, Some(depth).filter(|_| !self.total_size), None);
+        for (relative, _) in draft.ask(tree.clone()).into_iter().flat_map(|listing| place.entries(listing)).skip(1) {
+            draft.touch_below(&place, relative, &how.from(Origin::Optional));
         }
-        Ok(Action::List(Listed { named: path::clean(&named), root, tree, depth, filter, total_size: self.total_size }))
+        Ok(Action::List(Listed {
+            named: place.named,
+            root: place.real,
+            tree,
+            depth,
+            filter,
+            total_size: self.total_size,
+        }))
     }
 }

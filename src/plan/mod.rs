@@ -2,28 +2,44 @@
 //!
 //! Planning is pure. What it would have to ask the host, it assumes and notes.
 
+mod archive;
+mod changes;
 mod check_policy;
 mod command;
+mod dir_sync;
 mod draft;
+mod edit_file;
 mod execute_command;
 mod list_remote;
 mod list_servers;
+mod manage_files;
 mod offline;
 mod read_file;
 mod request;
 mod run_template;
 mod schema;
+mod search_remote;
+mod transfer;
+mod write_file;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use archive::{Format, Pack};
+pub use changes::{
+    Batch, Change, Deed, PARTIAL_LIFETIME_SECONDS, Place, Summary, already_exists, link_target, parent_of,
+};
 pub use check_policy::Subject;
 pub use command::Command;
 pub use list_remote::Listed;
 pub use offline::{Assessment, StandIns, assess};
 pub use read_file::{Encoding, Part, Read};
 pub use request::{Request, TOOLS, Tool};
+pub use search_remote::Search;
+pub use transfer::Transfer;
+pub use write_file::{Edit, Write, diff};
 
 use crate::config::Server;
 use crate::effect::Effect;
@@ -31,6 +47,8 @@ use crate::error::{Result, SetupError};
 use crate::facts::{Question, Route};
 use crate::policy::Policy;
 use draft::Draft;
+
+const SHOWN_EFFECTS: usize = 100;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -41,6 +59,10 @@ pub struct Plan {
     pub routes: BTreeSet<Route>,
     /// It can make or move links, which would change where other calls' paths lead.
     pub relinks: bool,
+    /// Asked as well if a person is to approve the plan.
+    pub for_approver: Option<Question>,
+    /// The user that a file tool acts as, through sudo.
+    pub sudo: Option<Arc<str>>,
     pub action: Action,
 }
 
@@ -51,6 +73,13 @@ pub enum Action {
     Command(Command),
     Read(Read),
     List(Listed),
+    Search(Search),
+    Write(Write),
+    Batch(Batch),
+    Pack(Pack),
+    Transfer(Transfer),
+    /// The plan still has questions.
+    Undecided,
 }
 
 /// A tool's arguments.
@@ -63,6 +92,7 @@ impl Plan {
     pub fn without_guessed_paths(mut self) -> Self {
         if self.questions.contains(&Question::Home) {
             self.effects.retain(|effect| effect.file().is_none());
+            self.for_approver = None;
             if self.effects.is_empty() {
                 self.effects.push(Effect::Connect);
             }
@@ -88,7 +118,31 @@ impl Plan {
     pub fn describe(&self) -> String {
         match &self.action {
             Action::Command(command) => command.describe(),
-            _ => self.effects.iter().take(20).map(Effect::to_string).collect::<Vec<_>>().join("\n"),
+            Action::Write(write) => write.describe(),
+            _ => {
+                let changes =
+                    || self.effects.iter().filter(|effect| effect.file().is_none_or(|file| file.access.changes()));
+                let shown: Vec<&Effect> =
+                    if changes().next().is_some() { changes().collect() } else { self.effects.iter().collect() };
+                let more = shown.len().checked_sub(SHOWN_EFFECTS + 1).map(|left| format!("… and {} more", left + 1));
+                shown
+                    .iter()
+                    .take(SHOWN_EFFECTS)
+                    .map(|effect| effect.to_string())
+                    .chain(more)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            }
+        }
+    }
+
+    /// What an approval has to cover besides the arguments and the effects.
+    pub fn particulars(&self) -> String {
+        match &self.action {
+            Action::Command(command) => command.describe(),
+            Action::Write(write) => write.expected_sha256.clone().unwrap_or_default(),
+            Action::Transfer(transfer) => format!("{} {}", transfer.local.size, transfer.local.modified),
+            _ => String::new(),
         }
     }
 }

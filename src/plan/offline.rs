@@ -100,16 +100,33 @@ fn plan(
         if plan.questions.is_empty() || paths.is_empty() {
             break;
         }
-        for question in plan.questions {
+        for question in plan.questions.into_iter().filter(|question| has_stand_in(question, &paths)) {
             let entries = answer(&question, &paths, facts).into_iter().map(|path| {
-                let kind = if facts.links.contains_key(&path) { Kind::Link } else { Kind::File };
+                let is_folder =
+                    paths.range(format!("{path}/")..).next().is_some_and(|next| path::is_within(next, &path));
+                let kind = if facts.links.contains_key(&path) {
+                    Kind::Link
+                } else if is_folder {
+                    Kind::Folder
+                } else {
+                    Kind::File
+                };
                 Entry { path, kind, ..Entry::default() }
             });
-            facts.listings.insert(question.clone(), Listing { entries: entries.collect(), partial: false });
+            facts
+                .listings
+                .insert(question.clone(), Listing { entries: entries.collect(), ..Listing::default() }.into());
         }
         plan = request.plan(policy, server, facts)?;
     }
     Ok(plan)
+}
+
+fn has_stand_in(question: &Question, paths: &BTreeSet<String>) -> bool {
+    match question {
+        Question::Tree { root, .. } => paths.contains(root),
+        other => matches!(other, Question::Glob(_) | Question::Find { .. }),
+    }
 }
 
 /// The stand-in files and links, with their folders.
@@ -131,7 +148,6 @@ fn answer(question: &Question, paths: &BTreeSet<String>, facts: &Facts) -> Vec<S
         paths.iter().filter_map(move |path| path::below(path, &real))
     };
     match question {
-        Question::Home => Vec::new(),
         Question::Tree { root, .. } => paths.iter().filter(|path| path::is_within(path, root)).cloned().collect(),
         // Its tests cannot be run here, so everything below its roots counts as selected.
         Question::Find { cwd, roots, .. } => roots
@@ -151,5 +167,6 @@ fn answer(question: &Question, paths: &BTreeSet<String>, facts: &Facts) -> Vec<S
             };
             folders.iter().flat_map(step).collect()
         }),
+        _ => Vec::new(),
     }
 }

@@ -1,7 +1,7 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::error::{Code, Result};
 use crate::text::excerpt;
@@ -21,6 +21,8 @@ pub struct ReadFile {
     tail: Option<u64>,
     /// utf-8 (default), base64, latin1, gb18030…
     encoding: Option<String>,
+    #[serde(default)]
+    sudo: bool,
 }
 
 #[derive(Debug)]
@@ -45,6 +47,18 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// The bytes that `text` stands for.
+    pub fn encode(self, text: &str) -> Result<Vec<u8>> {
+        let bytes = match self {
+            Self::Base64 => BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok(),
+            Self::Text(encoding) => {
+                let (bytes, used, has_gaps) = encoding.encode(text);
+                (used == encoding && !has_gaps).then(|| bytes.into_owned())
+            }
+        };
+        bytes.ok_or_else(|| Code::InvalidArgument.error("the text cannot be written in that `encoding`"))
+    }
+
     pub fn named(label: Option<&str>) -> Result<Self> {
         let label = label.unwrap_or("utf-8").to_lowercase();
         let find = |label: &str| encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
@@ -75,7 +89,7 @@ impl Planner for ReadFile {
             }
         };
         let encoding = Encoding::named(self.encoding.as_deref())?;
-        let path = draft.absolute(&self.remote_path)?;
-        Ok(Action::Read(Read { path: draft.touch(&path, &Touch::default()), part, encoding }))
+        let how = draft.acting(self.sudo);
+        Ok(Action::Read(Read { path: draft.place(&self.remote_path, &how)?.real, part, encoding }))
     }
 }

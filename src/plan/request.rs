@@ -6,12 +6,19 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::archive::Archive;
 use super::check_policy::CheckPolicy;
+use super::dir_sync::DirSync;
+use super::edit_file::EditFile;
 use super::execute_command::ExecuteCommand;
 use super::list_remote::ListRemote;
 use super::list_servers::ListServers;
+use super::manage_files::ManageFiles;
 use super::read_file::ReadFile;
 use super::run_template::RunTemplate;
+use super::search_remote::SearchRemote;
+use super::transfer::{Download, Upload};
+use super::write_file::WriteFile;
 use super::{Draft, Plan, Planner, schema};
 use crate::config::{Profile, Server};
 use crate::error::{Code, Result};
@@ -22,7 +29,8 @@ use crate::text::{excerpt, reword_unknown, suggestion};
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// If not, no policy could let it change a host.
+    /// If not, no policy could let it change anything.
+    pub can_change: bool,
     pub runs_commands: bool,
     /// Whether a server's config gives it anything to do. Hiding a tool is never the control.
     pub is_enabled: fn(&Policy, &Server) -> bool,
@@ -31,7 +39,7 @@ pub struct Tool {
     schema: OnceLock<Map<String, Value>>,
 }
 
-pub static TOOLS: [Tool; 6] = [
+pub static TOOLS: [Tool; 14] = [
     Tool::reading::<ListServers>(
         "list-servers",
         "Lists the servers and what you may do on each. Start here.",
@@ -63,10 +71,50 @@ pub static TOOLS: [Tool; 6] = [
     Tool::reading::<ListRemote>("list-remote", "Lists a folder on a server, or describes one file.", |_, server| {
         can_read(server) || !server.listable_remote_paths.is_empty()
     }),
+    Tool::reading::<SearchRemote>(
+        "search-remote",
+        "Searches a file or folder on a server for lines, newest file first, .gz included.",
+        |_, server| can_read(server),
+    ),
+    Tool::changing::<WriteFile>("write-file", "Writes a file on a server, atomically.", |_, server| can_write(server)),
+    Tool::changing::<EditFile>(
+        "edit-file",
+        "Changes parts of a text file on a server, atomically, and returns the diff.",
+        |_, server| can_write(server),
+    ),
+    Tool::changing::<ManageFiles>(
+        "manage-files",
+        "Makes a folder, or copies, moves, deletes or chmods files on a server.",
+        |_, server| can_write(server),
+    ),
+    Tool::changing::<Archive>("archive", "Creates or extracts a .tar, .tar.gz or .zip on a server.", |_, server| {
+        can_write(server)
+    }),
+    Tool::changing::<Upload>("upload", "Copies a local file to a server. A repeated call resumes.", |_, server| {
+        can_write(server) && has_local_root(server)
+    }),
+    Tool::changing::<Download>(
+        "download",
+        "Copies a server's file to a local one. A repeated call resumes.",
+        |_, server| can_read(server) && has_local_root(server),
+    ),
+    Tool::changing::<DirSync>(
+        "dir-sync",
+        "Copies what differs from one folder's contents into another, to or from a server.",
+        |_, server| can_read(server) && has_local_root(server),
+    ),
 ];
 
+fn has_local_root(server: &Server) -> bool {
+    !server.allowed_local_paths.is_empty()
+}
+
+fn can_write(server: &Server) -> bool {
+    server.changeable_roots().next().is_some()
+}
+
 fn can_read(server: &Server) -> bool {
-    !server.allowed_remote_paths.is_empty() || server.changeable_roots().next().is_some()
+    !server.allowed_remote_paths.is_empty() || can_write(server)
 }
 
 impl Tool {
@@ -78,6 +126,7 @@ impl Tool {
         Self {
             name,
             description,
+            can_change: false,
             runs_commands: false,
             is_enabled,
             parse: |args| Ok(Box::new(serde_json::from_value::<A>(args)?)),
@@ -91,8 +140,18 @@ impl Tool {
         description: &'static str,
         is_enabled: fn(&Policy, &Server) -> bool,
     ) -> Self {
-        let mut tool = Self::reading::<A>(name, description, is_enabled);
+        let mut tool = Self::changing::<A>(name, description, is_enabled);
         tool.runs_commands = true;
+        tool
+    }
+
+    const fn changing<A: Planner + DeserializeOwned + JsonSchema + 'static>(
+        name: &'static str,
+        description: &'static str,
+        is_enabled: fn(&Policy, &Server) -> bool,
+    ) -> Self {
+        let mut tool = Self::reading::<A>(name, description, is_enabled);
+        tool.can_change = true;
         tool
     }
 

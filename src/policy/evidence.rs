@@ -2,7 +2,7 @@
 
 use super::cedar::Signals;
 use super::{Scene, paths};
-use crate::config::{AllowPattern, WatchPattern};
+use crate::config::{AllowPattern, Config, WatchPattern};
 use crate::effect::{Class, Effect, Run, Vouched};
 use crate::shell::{SYSTEM_PATH, quote};
 
@@ -19,7 +19,7 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn gather(effect: &'a Effect, scene: &Scene<'a>) -> Self {
+    pub fn gather(effect: &'a Effect, scene: &Scene<'a>, config: &Config) -> Self {
         match effect {
             Effect::Run(run) => Self::of_run(run, scene),
             Effect::Template { name, ask } => {
@@ -28,7 +28,10 @@ impl<'a> Evidence<'a> {
             }
             Effect::Connect => Self::default(),
             Effect::File(file) => {
-                let standing = paths::standing(file, scene.server, scene.facts);
+                let standing = match file.access.is_local() {
+                    true => paths::local_standing(file, scene.server, config),
+                    false => paths::standing(file, scene.server, scene.facts),
+                };
                 Self {
                     denied: standing.denied_by.map(|entry| ("denied_remote_paths", entry)),
                     asks: standing.ask_root.map(|entry| ("ask_remote_paths", entry)),

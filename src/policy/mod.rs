@@ -103,7 +103,7 @@ impl Policy {
         let mut verdict =
             Verdict { decision: Decision::Allow, rules: Vec::new(), refusal: None, skipped: HashSet::new() };
         for effect in effects {
-            let evidence = Evidence::gather(effect, scene);
+            let evidence = Evidence::gather(effect, scene, &self.config);
             let ruling = self.decider.decide(evidence.signals(effect, scene), effect, scene);
             if let Some(file) =
                 effect.file().filter(|file| file.origin == Origin::Optional && ruling.decision == Decision::Deny)

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use globset::{Candidate, GlobSet};
 use serde::Deserialize;
 
-use crate::config::{Root, Server, compile_globs};
+use crate::config::{Config, Root, Server, compile_globs};
 use crate::effect::{Access, File, Origin};
 use crate::facts::Facts;
 use crate::path;
@@ -64,14 +64,28 @@ pub struct Standing<'a> {
     pub sudo_root: Option<&'a str>,
 }
 
+pub const OWN_FILES: &str = "the gateway's own files";
+
+pub fn local_standing<'a>(file: &File, server: &'a Server, config: &Config) -> Standing<'a> {
+    let is_own = config.own_files.iter().any(|own| own.holds(&file.path));
+    let root = server.allowed_local_paths.iter().find(|root| root.holds(&file.path));
+    Standing {
+        denied_by: is_own.then_some(OWN_FILES).or_else(|| denied_by(&file.path, server)),
+        root: root.map(|root| ("allowed_local_paths", root.written.as_str())),
+        ..Standing::default()
+    }
+}
+
+fn denied_by<'a>(path: &str, server: &'a Server) -> Option<&'a str> {
+    let own = server.denied_remote_paths.iter().find(|glob| glob.is_match(path));
+    own.map(|glob| glob.text.as_str()).or_else(|| is_built_in_secret(path).then_some(BUILT_IN))
+}
+
 pub fn standing<'a>(file: &File, server: &'a Server, facts: &Facts) -> Standing<'a> {
     let aliases = aliases(file, server, facts);
     let names = || [&file.path].into_iter().chain(&aliases);
     let links = file.detour.iter().flat_map(|detour| &detour.links);
-    let denied_by = names().chain(links).find_map(|path| {
-        let own = server.denied_remote_paths.iter().find(|glob| glob.is_match(path));
-        own.map(|glob| glob.text.as_str()).or_else(|| is_built_in_secret(path).then_some(BUILT_IN))
-    });
+    let denied_by = names().chain(links).find_map(|path| denied_by(path, server));
     let within = |roots: &'a [Root]| {
         roots.iter().map(|root| root.0.as_str()).find(|root| names().any(|path| path::is_within(path, root)))
     };
@@ -87,7 +101,7 @@ pub fn standing<'a>(file: &File, server: &'a Server, facts: &Facts) -> Standing<
     Standing {
         denied_by,
         root: unbound.map(|none| (none, none)).or(root).or_else(|| is_status(file).then_some(("status-file", ""))),
-        ask_root: within(&server.ask_remote_paths).filter(|_| file.access.changes()),
+        ask_root: within(&server.ask_remote_paths).filter(|_| file.access.changes() && !file.preview),
         sudo_root: unbound.or_else(|| within(&server.sudo_remote_paths)),
     }
 }

@@ -50,7 +50,7 @@ pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Sc
         }
         ("denied_remote_paths" | "outside-roots" | "unresolved-path" | "sudo_remote_paths", Effect::File(file)) => {
             let (why, hint) = about_file(id, file, &entry(evidence.denied), server);
-            (Code::RemotePathNotAllowed, why, hint)
+            (if file.access.is_local() { Code::LocalPathNotAllowed } else { Code::RemotePathNotAllowed }, why, hint)
         }
         _ => (
             Code::PolicyDenied,
@@ -102,6 +102,7 @@ fn about_run(id: &str, run: &Run, evidence: &Evidence, server: &Server) -> (Stri
 
 fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, String) {
     let narrower = match file.origin {
+        Origin::Tree if file.stage.is_none() => "It is taken whole or not at all. ",
         Origin::Tree => {
             "A tree is taken whole or not at all: name the files, or select them with \
                          `find FOLDER -type f -name '*.log' -exec PROGRAM {} +`. "
@@ -113,6 +114,7 @@ fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, S
         "denied_remote_paths" => {
             let rule = match entry {
                 paths::BUILT_IN => "the built-in secrets of denied_remote_paths".to_owned(),
+                paths::OWN_FILES => entry.to_owned(),
                 _ => format!("denied_remote_paths '{entry}'"),
             };
             (
@@ -128,6 +130,12 @@ fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, S
             format!("it is outside sudo_remote_paths ({})", list(&server.sudo_remote_paths)),
             format!("Try it without sudo. {}", grant("sudo_remote_paths", path::parent(&file.path))),
         ),
+        _ if file.access.is_local() => {
+            let roots: Vec<Root> = server.allowed_local_paths.iter().map(|root| Root(root.written.clone())).collect();
+            let hint =
+                format!("Use a path inside those roots. {}", grant("allowed_local_paths", path::parent(&file.path)));
+            (format!("it is outside allowed_local_paths ({})", list(&roots)), hint)
+        }
         _ => {
             let mut roots = [server.writable_remote_paths.as_slice(), &server.ask_remote_paths].concat();
             if !file.access.changes() {
@@ -154,6 +162,7 @@ pub fn roots_key(access: Access) -> &'static str {
         Access::Read => "allowed_remote_paths",
         Access::List => "listable_remote_paths",
         Access::Write | Access::Delete => "writable_remote_paths",
+        Access::ReadLocal | Access::WriteLocal => "allowed_local_paths",
     }
 }
 

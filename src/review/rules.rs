@@ -28,8 +28,10 @@ pub fn of_server(policy: &Policy, server: &Server) -> BTreeSet<String> {
         root_lists(server).into_iter().flat_map(|(key, roots)| roots.iter().map(move |root| (key, root.0.as_str())));
     let denied = server.denied_remote_paths.iter().map(|glob| ("denied_remote_paths", glob.text.as_str()));
     let templates = policy.config.templates.iter().filter(|template| template.is_on(server));
+    let local = server.allowed_local_paths.iter().map(|root| ("allowed_local_paths", root.written.as_str()));
     let entries = patterns(server)
         .chain(roots)
+        .chain(local)
         .chain(denied)
         .chain(templates.map(|template| ("template", template.name.as_str())));
     entries.map(|(key, entry)| format!("{key}:{entry}")).chain(policy.cedar_ids().map(str::to_owned)).collect()

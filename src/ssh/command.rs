@@ -52,6 +52,7 @@ impl Executor {
             stdin: command.stdin.as_deref(),
             sudo_stages: command.sudo_stages,
             is_tame: command.is_tame,
+            is_file_tool: false,
         };
         let limit = permit.server().result_bytes;
         let (mut stdout, mut stderr) = (Capture::new(limit), Capture::new(limit));
@@ -67,17 +68,7 @@ impl Host {
     /// An error means that nothing was sent.
     pub(super) async fn execute(&self, terms: &Terms, script: &Script<'_>, output: &mut Output<'_>) -> Result<Ending> {
         let server = terms.server();
-        let password = match server.sudo_password.as_ref().filter(|_| script.sudo_stages > 0) {
-            Some(secret) => Some(
-                terms
-                    .unless_stopped("fetching the sudo password", login::fetch("sudo_password", secret, &self.redactor))
-                    .await?,
-            ),
-            None => None,
-        };
-        if password.as_ref().is_some_and(|password| password.expose_secret().contains('\n')) {
-            return Err(Code::SudoRefused.error("`sudo_password` holds a line break, which sudo cannot take"));
-        }
+        let password = if script.sudo_stages > 0 { login::sudo_password(terms, &self.redactor).await? } else { None };
         let mut worker = self.pool.worker(terms).await?;
         terms.confirm()?;
         let keeps_worker = script.is_tame && server.reuse_shells;

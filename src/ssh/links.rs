@@ -87,6 +87,12 @@ impl Links {
         self.state.lock().links.iter().any(|link| link.room.lock().refusal.is_some_and(|(_, count)| count <= 2))
     }
 
+    /// Room that is free right now, with some left over for commands.
+    pub fn spare_slot(&self) -> Option<Slot> {
+        let link = self.state.lock().links.iter().find(|link| link.is_usable() && link.take_room(2)).cloned()?;
+        Some(Slot { link, freed: self.freed.clone(), unanswered_since: None })
+    }
+
     /// Waits for room, leaving `spare` channels of each connection to others. `make_room` is called while there is none.
     pub async fn reserve(self: &Arc<Self>, spare: usize, make_room: impl Fn()) -> Result<Slot> {
         let began = Instant::now();

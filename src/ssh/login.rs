@@ -14,6 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::known_hosts::Trusted;
 use crate::config::{AgentSocket, Login, Secret};
 use crate::error::{Code, Error, Result};
+use crate::gate::Terms;
 use crate::redact::Redactor;
 
 /// Enough for a fast link with some delay, and also all that an unread channel can hold.
@@ -65,7 +66,16 @@ pub async fn offered_key(login: &Login, trusted: &Trusted) -> Result<PublicKey> 
     .await
 }
 
-pub async fn fetch(key: &str, secret: &Secret, redactor: &Redactor) -> Result<SecretString> {
+pub async fn sudo_password(terms: &Terms, redactor: &Redactor) -> Result<Option<SecretString>> {
+    let Some(secret) = &terms.server().sudo_password else { return Ok(None) };
+    let password = terms.unless_stopped("fetching the sudo password", fetch("sudo_password", secret, redactor)).await?;
+    if password.expose_secret().contains('\n') {
+        return Err(Code::SudoRefused.error("`sudo_password` holds a line break, which sudo cannot take"));
+    }
+    Ok(Some(password))
+}
+
+async fn fetch(key: &str, secret: &Secret, redactor: &Redactor) -> Result<SecretString> {
     let fetched = secret
         .fetch()
         .await

@@ -11,7 +11,6 @@ use crate::error::{Code, Error, Result};
 use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question};
 use crate::gate::Terms;
 use crate::path;
-use crate::shell::render::{self, Body, Form, Program};
 use crate::shell::{join, quote};
 use crate::text::excerpt;
 
@@ -43,7 +42,7 @@ impl Host {
                 listing = privileged
                     .map_or(Ok(Listing { partial: true, ..listing }), |mut fields| fields.listing(question))?;
             }
-            facts.listings.insert(question.clone(), listing);
+            facts.listings.insert(question.clone(), listing.into());
         }
         Ok(facts)
     }
@@ -102,17 +101,7 @@ impl Host {
         let mut script =
             Script { body: format!("printf '\\000sshgate-facts\\000'\n{body}"), is_tame: true, ..Script::default() };
         if let Some(user) = sudo {
-            let program = Program {
-                words: vec!["sh".to_owned(), "-c".to_owned(), script.body],
-                sudo: Some((0, user.to_owned())),
-                is_builtin: false,
-            };
-            let form = Form::Sent { sudo_password: terms.server().sudo_password.is_some() };
-            script = Script {
-                body: render::render(&[Body::Program(program).into()], form),
-                sudo_stages: 1,
-                ..Script::default()
-            };
+            script = script.under_sudo(user, terms.server());
         }
         let (mut answer, mut complaint) = (Whole::default(), Capture::new(400));
         match self.execute(terms, &script, &mut Output { stdout: &mut answer, stderr: &mut complaint }).await? {
@@ -152,6 +141,8 @@ fn asking(question: &Question) -> String {
         Question::Find { cwd, words, .. } => {
             format!("(cd -P {} && exec find {}) 2>/dev/null; {END_LIST}\n", quote(cwd), join(words))
         }
+        // Only file tools ask the others.
+        _ => String::new(),
     }
 }
 
@@ -200,7 +191,7 @@ impl Fields {
             let dots = |path: &str| path.split('/').filter(|name| matches!(*name, "." | "..")).count();
             entries.retain(|entry| dots(&entry.path) <= dots(pattern));
         }
-        Ok(Listing { entries, partial })
+        Ok(Listing { entries, partial, ..Listing::default() })
     }
 }
 

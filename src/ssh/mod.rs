@@ -8,6 +8,7 @@ mod links;
 mod login;
 mod look;
 mod pool;
+pub mod scan;
 mod script;
 mod sftp;
 mod worker;
@@ -72,10 +73,14 @@ impl Executor {
     }
 
     /// Answers the plan's questions, and checks its paths.
-    pub async fn look(&self, permit: LookPermit) -> Result<Facts> {
-        let host = self.host(&permit);
+    pub async fn look(&self, permit: &LookPermit, facts: Facts, state_dir: &std::path::Path) -> Result<Facts> {
+        let host = self.host(permit);
         let for_command = is_command(permit.plan());
-        let facts = if for_command { host.look_by_shell(&permit).await? } else { host.look_by_sftp(&permit).await? };
+        let facts = if for_command {
+            host.look_by_shell(permit).await?
+        } else {
+            Files::look(host.clone(), permit, facts, state_dir).await?
+        };
         host.homes.lock().extend(facts.home.clone().map(|home| (home_key(permit.server(), for_command), home)));
         Ok(facts)
     }

@@ -1,6 +1,6 @@
 //! One host's open channels: its warm workers, its SFTP session, and the calls that wait for them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::links::Links;
+use secrecy::SecretString;
+
+use super::login;
 use super::sftp::Session;
 use super::worker::Worker;
 use crate::config::Server;
@@ -21,7 +24,10 @@ const SILENCE: Duration = Duration::from_millis(900);
 pub struct Pool {
     pub links: Arc<Links>,
     workers: Mutex<Workers>,
-    sftp: tokio::sync::Mutex<Option<Arc<Session>>>,
+    /// By the user that sudo runs it as, if any.
+    sftp: tokio::sync::Mutex<HashMap<Option<Arc<str>>, Arc<Session>>>,
+    /// Further sessions of the login, for striping.
+    lanes: tokio::sync::Mutex<Vec<Arc<Session>>>,
 }
 
 #[derive(Default)]
@@ -36,6 +42,7 @@ impl Pool {
             links: Arc::new(Links::new(&server.name, &server.login, redactor)),
             workers: Mutex::default(),
             sftp: Default::default(),
+            lanes: Default::default(),
         }
     }
 
@@ -45,9 +52,41 @@ impl Pool {
         waited.map_err(|error| self.after_waiting(error))
     }
 
-    pub async fn sftp(&self, terms: &Terms) -> Result<Arc<Session>> {
-        let waited = terms.unless_stopped("waiting for a connection or a free channel", self.session()).await;
+    pub async fn sftp(&self, terms: &Terms, redactor: &Redactor) -> Result<Arc<Session>> {
+        let user = terms.plan().sudo.clone();
+        let password = if user.is_some() { login::sudo_password(terms, redactor).await? } else { None };
+        let waited =
+            terms.unless_stopped("waiting for a connection or a free channel", self.session(user, password)).await;
         waited.map_err(|error| self.after_waiting(error))
+    }
+
+    /// Up to `count` further sessions. Idle workers give way, but nothing is waited for.
+    pub async fn lanes(&self, count: usize) -> Vec<Arc<Session>> {
+        let mut lanes = self.lanes.lock().await;
+        lanes.retain(|lane| lane.is_usable());
+        let slots: Vec<_> = (lanes.len()..count).map_while(|_| self.links.spare_slot()).collect();
+        // Their channels close in the background, so it is the next transfer that gains.
+        for _ in lanes.len() + slots.len()..count {
+            self.workers.lock().idle.pop();
+        }
+        let started = futures::future::join_all(
+            slots.into_iter().map(|slot| self.within_ready_time("SFTP", Session::start(slot))),
+        )
+        .await;
+        lanes.extend(started.into_iter().flatten().flatten().map(Arc::new));
+        lanes.clone()
+    }
+
+    fn close_unused_sessions(&self) {
+        let is_used = |session: &Arc<Session>| Arc::strong_count(session) > 1;
+        if let Ok(mut lanes) = self.lanes.try_lock() {
+            lanes.retain(is_used);
+        }
+        if let Ok(mut sessions) = self.sftp.try_lock()
+            && self.links.is_cramped()
+        {
+            sessions.retain(|_, session| is_used(session));
+        }
     }
 
     /// Hands a worker to the call that has waited longest, or keeps it warm.
@@ -91,12 +130,7 @@ impl Pool {
 
     /// Once it has room, the start runs by itself, so the worker is not lost if its caller is served first.
     async fn start_worker(self: &Arc<Self>) -> Result<()> {
-        let close_unused_sftp = || {
-            drop(self.sftp.try_lock().map(|mut session| {
-                session.take_if(|session| Arc::strong_count(session) == 1 && self.links.is_cramped())
-            }))
-        };
-        let slot = self.links.reserve(1, close_unused_sftp).await?;
+        let slot = self.links.reserve(1, || self.close_unused_sessions()).await?;
         let pool = self.clone();
         let start = tokio::spawn(async move {
             let worker = pool.within_ready_time("a shell", Worker::start(slot)).await?;
@@ -106,15 +140,23 @@ impl Pool {
         start.await.unwrap_or_else(|error| Err(Code::UnknownError.error(error.to_string())))
     }
 
-    async fn session(&self) -> Result<Arc<Session>> {
+    async fn session(&self, user: Option<Arc<str>>, password: Option<SecretString>) -> Result<Arc<Session>> {
         let mut kept = self.sftp.lock().await;
         loop {
-            if let Some(session) = kept.as_ref().filter(|session| session.is_usable()) {
+            let is_cramped = self.links.is_cramped();
+            kept.retain(|owner, session| session.is_usable() && (*owner == user || !is_cramped));
+            if let Some(session) = kept.get(&user) {
                 return Ok(session.clone());
             }
-            *kept = None;
             let slot = self.links.reserve(0, || drop(self.workers.lock().idle.pop())).await?;
-            *kept = self.within_ready_time("SFTP", Session::start(slot)).await?.map(Arc::new);
+            let started = match &user {
+                Some(user) => {
+                    self.within_ready_time("SFTP under sudo", Session::start_with_sudo(slot, user, password.as_ref()))
+                        .await?
+                }
+                None => self.within_ready_time("SFTP", Session::start(slot)).await?,
+            };
+            kept.extend(started.map(|session| (user.clone(), Arc::new(session))));
         }
     }
 

@@ -5,11 +5,17 @@ use std::sync::LazyLock;
 
 use crate::config::Server;
 use crate::facts::{Facts, Node};
+use crate::shell::render::{Body, Form, Program, render};
 use crate::shell::{SYSTEM_PATH, join, print, quote};
 use crate::text::random_hex;
 
 static START: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("start.sh")));
 static SUDO: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("sudo.sh")));
+
+static SUDO_SFTP: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("sudo-sftp.sh")));
+
+/// Every login shell reads this one line alike; all else goes to `sh` on its input.
+pub const START_SH: &str = "exec /bin/sh";
 
 /// Whether the folder that holds `$p` can be searched, or does not exist. If not, `-L` says nothing.
 pub const IS_VISIBLE: &str = r#"{ [ -x "${p%/*}/" ] || [ ! -d "${p%/*}/" ]; }"#;
@@ -22,6 +28,8 @@ pub struct Script<'a> {
     pub sudo_stages: usize,
     /// The worker is fit for another script afterwards.
     pub is_tame: bool,
+    /// It works on the files that SFTP sees, so no `command_template` wraps it.
+    pub is_file_tool: bool,
 }
 
 fn without_comments(text: &str) -> String {
@@ -43,6 +51,11 @@ fn environment() -> String {
 /// One compound command, so that `sh` has read all of it before the watchdog takes over its input.
 pub fn start(marker: &str) -> String {
     format!("{{\n{}mark={marker} tag={}\n{}}}\n", environment(), random_hex(8), *START)
+}
+
+pub fn sudo_sftp(marker: &str, user: &str, has_password: bool) -> String {
+    let settings = format!("mark={marker} user={} has_password={}", quote(user), if has_password { "yes" } else { "" });
+    format!("{{\n{}{settings}\n{}{}}}\n", environment(), *SUDO, *SUDO_SFTP)
 }
 
 /// Ends the script with a report.
@@ -70,6 +83,17 @@ pub fn guard(facts: &Facts, steps: impl IntoIterator<Item = String>) -> String {
 }
 
 impl Script<'_> {
+    pub fn under_sudo(self, user: &str, server: &Server) -> Self {
+        let body = format!("{}{}", environment(), self.body);
+        let program = Program {
+            words: vec!["sh".to_owned(), "-c".to_owned(), body],
+            sudo: Some((0, user.to_owned())),
+            is_builtin: false,
+        };
+        let form = Form::Sent { sudo_password: server.sudo_password.is_some() };
+        Self { body: render(&[Body::Program(program).into()], form), sudo_stages: 1, is_tame: false, ..self }
+    }
+
     pub fn text(&self, server: &Server, marker: &str, keeps_worker: bool) -> String {
         let offers_password = self.sudo_stages > 0 && server.sudo_password.is_some();
         let mut body = self.body.clone();
@@ -83,7 +107,7 @@ impl Script<'_> {
         if self.sudo_stages > 0 {
             body.insert_str(0, &SUDO);
         }
-        if let Some(template) = &server.command_template {
+        if let Some(template) = server.command_template.as_ref().filter(|_| !self.is_file_tool) {
             // The marker is split, so that `ps` cannot print it.
             let (front, back) = marker.split_at(marker.len() / 2);
             body = wrap(template, &join(["sh", "-c", &format!("{}mark={front}\"\"{back}\n{body}", environment())]));

@@ -41,8 +41,7 @@ impl Worker {
     /// Nothing if the host has no room for another channel.
     pub async fn start(mut slot: Slot) -> Result<Option<Self>> {
         let Some(channel) = slot.open().await? else { return Ok(None) };
-        // Every login shell reads this one line alike; all else goes to `sh` on its input.
-        let _ = channel.exec(true, "exec /bin/sh").await;
+        let _ = channel.exec(true, script::START_SH).await;
         let marker = random_hex(16);
         let mut worker =
             Self { open: Some((channel, slot)), stdout: Frames::new(&marker), stderr: Frames::new(&marker), marker };

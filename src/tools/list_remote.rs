@@ -1,23 +1,18 @@
-use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Gateway;
-use super::reply::within_budget;
+use super::reply::{MAX_SKIPPED, within_budget};
 use crate::error::{Code, Result};
 use crate::facts::{Entry, Kind};
 use crate::gate::Permit;
 use crate::path;
 use crate::plan::Listed;
-use crate::ssh::{Acted, Files};
 use crate::text::excerpt;
 
 /// About what one entry costs of `result_bytes`, besides its name.
 const ENTRY_BYTES: usize = 32;
 
-const MAX_SKIPPED: usize = 50;
-
-pub async fn run(gateway: &Gateway, permit: &Permit, listed: &Listed) -> Result<Acted<Value>> {
+pub fn run(permit: &Permit, listed: &Listed) -> Result<Value> {
     let listing = permit.facts().listings.get(&listed.tree);
     let Some((listing, top)) = listing.and_then(|listing| Some((listing, listing.entries.first()?))) else {
         return Err(Code::NotFound.error(format!("{} does not exist", excerpt(&listed.named))));
@@ -45,13 +40,8 @@ pub async fn run(gateway: &Gateway, permit: &Permit, listed: &Listed) -> Result<
         found.extend(is_shown.then_some((relative, entry)));
     }
 
-    let files = match gateway.executor.files(permit).await? {
-        Acted::Done(files) => files,
-        Acted::Stale(facts) => return Ok(Acted::Stale(facts)),
-    };
     let shown = within_budget(&found, permit.server().result_bytes, |(name, _)| name.len() + ENTRY_BYTES);
-    let describe_all = async { Ok(join_all(shown.iter().map(|(name, entry)| describe(&files, name, entry))).await) };
-    let entries = files.attempt("listing", describe_all).await?;
+    let entries: Vec<Value> = shown.iter().map(|(name, entry)| describe(name, entry)).collect();
     let mut result =
         json!({"path": listed.named, "total": found.len(), "truncated": shown.len() < found.len(), "entries": entries});
     if listed.total_size {
@@ -63,22 +53,20 @@ pub async fn run(gateway: &Gateway, permit: &Permit, listed: &Listed) -> Result<
     if listing.partial {
         result["unreadableFolders"] = true.into();
     }
-    Ok(Acted::Done(result))
+    Ok(result)
 }
 
-async fn describe(files: &Files<'_>, name: &str, entry: &Entry) -> Value {
+fn describe(name: &str, entry: &Entry) -> Value {
     let mut described = json!({
         "name": name,
         "size": entry.size,
         "mode": format!("{:04o}", entry.mode),
         "modTime": Timestamp::from_second(entry.modified).unwrap_or_default().to_string(),
         "isDir": entry.kind == Kind::Folder,
-        "owner": entry.owner.as_deref().unwrap_or_default(),
+        "owner": entry.owner.as_deref().map(str::to_owned).or(entry.ids.map(|ids| ids.0.to_string())),
     });
-    if entry.kind == Kind::Link
-        && let Some(target) = files.link_target(&entry.path).await
-    {
-        described["link"] = target.into();
+    if let Some(target) = &entry.target {
+        described["link"] = (**target).into();
     }
     described
 }

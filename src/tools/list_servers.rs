@@ -40,6 +40,7 @@ fn allowed(policy: &Policy, server: &Server) -> Value {
         "read": paths(&server.allowed_remote_paths),
         "list": paths(&server.listable_remote_paths),
         "write": paths(&server.writable_remote_paths),
+        "local": server.allowed_local_paths.iter().map(|root| &root.written).collect::<Vec<_>>(),
         "writeWithApproval": paths(&server.ask_remote_paths),
     });
     let is_set = |field: &Value| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty());

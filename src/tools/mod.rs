@@ -1,12 +1,18 @@
 //! The call loop, and one file for each tool that turns a permit into a result.
 
+mod batch;
 mod check_policy;
 mod command;
 mod list_remote;
 mod list_servers;
+mod pack;
 mod read_file;
 mod reply;
+mod search_remote;
+mod side;
+mod transfer;
 mod turns;
+mod write_file;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,11 +27,12 @@ pub use reply::Reply;
 
 use crate::config::{Agent, Server};
 use crate::error::{Code, Result, SetupError};
-use crate::facts::Facts;
-use crate::gate::{Admission, Call, Gate, Permit, Round};
+use crate::facts::{Facts, Question};
+use crate::gate::{Admission, Call, Gate, LookPermit, Permit, Round};
+use crate::local;
 use crate::plan::{Action, Request};
 use crate::policy::Policy;
-use crate::ssh::{Acted, Executor};
+use crate::ssh::{Acted, Executor, Files};
 use turns::Turns;
 
 const MAX_CALLS_PER_AGENT: usize = 1024;
@@ -103,7 +110,7 @@ impl Gateway {
                 continue;
             }
             facts = match admission {
-                Admission::Look(permit) => self.executor.look(permit).await?,
+                Admission::Look(permit) => self.look(permit, policy).await?,
                 Admission::Act(permit) => match self.act(permit, policy, agent).await? {
                     Acted::Done(result) => return Ok(result),
                     Acted::Stale(facts) => facts,
@@ -118,9 +125,47 @@ impl Gateway {
             Action::ListServers => Ok(Acted::Done(list_servers::run(self, policy, agent))),
             Action::Check(subject) => check_policy::run(self, policy, agent, permit.server(), subject).map(Acted::Done),
             Action::Command(planned) => command::run(self, &permit, planned).await,
-            Action::Read(read) => read_file::run(self, &permit, read).await,
-            Action::List(listed) => list_remote::run(self, &permit, listed).await,
+            Action::List(listed) => list_remote::run(&permit, listed).map(Acted::Done),
+            _ => match self.executor.files(&permit).await? {
+                Acted::Done(files) => Box::pin(self.act_on_files(files, &permit, policy)).await.map(Acted::Done),
+                Acted::Stale(facts) => Ok(Acted::Stale(facts)),
+            },
         }
+    }
+
+    async fn act_on_files(&self, files: Files<'_>, permit: &Permit, policy: &Policy) -> Result<Value> {
+        let (redactor, state_dir, result_bytes) =
+            (&self.gate.redactor, &policy.config.storage.state_dir, permit.server().result_bytes);
+        match &permit.plan().action {
+            Action::Read(read) => read_file::run(&files, read, redactor, result_bytes).await,
+            Action::Search(search) => search_remote::run(&files, permit, search, redactor).await,
+            Action::Write(write) => write_file::run(&files, write, redactor, result_bytes).await,
+            Action::Batch(changes) => batch::run(files, permit, changes, state_dir).await,
+            Action::Pack(members) => pack::run(files, permit, members, state_dir).await,
+            Action::Transfer(paths) => transfer::run(files, permit, paths, state_dir).await,
+            _ => Err(Code::UnknownError.error("the plan was not complete")),
+        }
+    }
+
+    /// The gateway's own machine is asked first, since its folders tell which to expect on the host.
+    async fn look(&self, permit: LookPermit, policy: &Policy) -> Result<Facts> {
+        let (mut facts, state_dir) = (permit.facts().clone(), &policy.config.storage.state_dir);
+        local::look(&permit, state_dir, &mut facts).await?;
+        let questions = &permit.plan().questions;
+        if questions.is_empty() || !questions.iter().all(Question::is_local) {
+            facts = Box::pin(self.executor.look(&permit, facts, state_dir)).await?;
+        }
+        for question in questions.iter().filter(|question| matches!(question, Question::Members(_))) {
+            let Some(archive) = facts.listings.get(question).and_then(|fetched| fetched.spool.clone()) else {
+                continue;
+            };
+            let spool = local::spool(state_dir)?;
+            let members = permit
+                .unless_stopped("unpacking", local::blocking(move || local::archive::unpack(&archive, spool)))
+                .await?;
+            facts.listings.insert(question.clone(), members.into());
+        }
+        Ok(facts)
     }
 
     fn receive<'p>(

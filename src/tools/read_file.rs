@@ -4,12 +4,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use encoding_rs::{DecoderResult, UTF_8};
 use serde_json::{Value, json};
 
-use super::Gateway;
 use crate::error::{Code, Result};
-use crate::gate::Permit;
 use crate::plan::{Encoding, Part, Read};
 use crate::redact::{MARGIN, Redactor};
-use crate::ssh::{Acted, OpenFile};
+use crate::ssh::{Files, OpenFile};
 use crate::text::{sha256_hex, utf8_start};
 
 /// The most that is read at once while counting lines.
@@ -26,21 +24,17 @@ struct Piece {
     reaches_end: bool,
 }
 
-pub async fn run(gateway: &Gateway, permit: &Permit, read: &Read) -> Result<Acted<Value>> {
-    let files = match gateway.executor.files(permit).await? {
-        Acted::Done(files) => files,
-        Acted::Stale(facts) => return Ok(Acted::Stale(facts)),
-    };
+pub async fn run(files: &Files<'_>, read: &Read, redactor: &Redactor, result_bytes: usize) -> Result<Value> {
     let is_wide = matches!(read.encoding, Encoding::Text(encoding) if !encoding.is_ascii_compatible());
     if is_wide && !matches!(read.part, Part::Bytes { .. }) {
         return Err(Code::InvalidArgument.error("in this encoding a file can only be read by `offset` and `length`"));
     }
     let fetch = async {
         let file = files.open(&read.path).await?;
-        Ok((select(&file, read.part, permit.server().result_bytes).await?, file.size))
+        Ok((select(&file, read.part, result_bytes).await?, file.size))
     };
     let (piece, size) = files.attempt("reading", fetch).await?;
-    Ok(Acted::Done(present(piece, size, read, &gateway.gate.redactor)))
+    Ok(present(piece, size, read, redactor))
 }
 
 async fn select(file: &OpenFile<'_>, part: Part, limit: usize) -> Result<Piece> {

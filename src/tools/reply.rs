@@ -1,5 +1,6 @@
 //! A call's result or error, in its two forms. The text is made from the fields, so each is complete.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
 
 use serde_json::{Value, json};
@@ -9,7 +10,9 @@ use crate::redact::Redactor;
 use crate::text::one_line;
 
 /// The fields whose text is shown as it is, under a heading.
-const BLOCKS: [&str; 3] = ["stdout", "stderr", "content"];
+const BLOCKS: [&str; 4] = ["stdout", "stderr", "content", "diff"];
+
+pub(super) const MAX_SKIPPED: usize = 50;
 
 pub struct Reply {
     pub fields: Value,
@@ -69,6 +72,23 @@ impl Reply {
 pub(super) fn within_budget<T>(items: &[T], mut budget: usize, cost: impl Fn(&T) -> usize) -> &[T] {
     let fits = |item: &&T| budget.checked_sub(cost(item)).inspect(|left| budget = *left).is_some();
     &items[..items.iter().take_while(fits).count()]
+}
+
+/// Says which entries of a tree were left out, and why. What lies in a denied folder is not
+/// even named, and an entry without a reason is not worth telling.
+pub(super) fn tell_skipped(result: &mut Value, denied: HashSet<&str>, left_out: &[(String, &str)]) {
+    let topmost = denied
+        .iter()
+        .filter(|path| !denied.contains(crate::plan::parent_of(path)))
+        .map(|path| (*path, "the policy denies it"));
+    let others = left_out.iter().filter(|(_, why)| !why.is_empty()).map(|(path, why)| (path.as_str(), *why));
+    let all: BTreeMap<&str, &str> = others.chain(topmost).collect();
+    let shown = || all.iter().take(MAX_SKIPPED);
+    result["skipped"] = shown().map(|(path, _)| *path).collect();
+    if !all.is_empty() {
+        result["skippedTotal"] = all.len().into();
+        result["skippedBecause"] = shown().map(|(_, why)| *why).collect::<BTreeSet<_>>().into_iter().collect();
+    }
 }
 
 fn pairs(row: &Value) -> String {

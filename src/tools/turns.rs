@@ -40,7 +40,7 @@ impl Turns {
 impl Claim {
     /// The roots that the plan uses and in which the agent can change things.
     fn of(plan: &Plan, server: &Server) -> Self {
-        let files = || plan.effects.iter().filter_map(|effect| effect.file());
+        let files = || plan.effects.iter().filter_map(|effect| effect.file()).filter(|file| !file.access.is_local());
         let is_used = |root: &&str| {
             files().any(|file| {
                 path::overlap(&file.path, root)

@@ -19,7 +19,7 @@ fn the_official_sdk_lists_the_tools_and_runs_a_pipeline() {
         let seen = through_sdk(&gateway, mode, "tail -n 5 /var/log/app.log | grep -c ERROR");
         assert_eq!(
             seen["tools"],
-            json!(["list-servers", "check-policy", "execute-command", "read-file", "list-remote"])
+            json!(["list-servers", "check-policy", "execute-command", "read-file", "list-remote", "search-remote"])
         );
         assert_eq!([&seen["revision"], &seen["result"]["stdout"]], [revision, "2\n"]);
     }
@@ -41,17 +41,20 @@ fn assert_flat(schema: &Value) {
 
 #[test]
 fn the_tool_list_is_flat_annotated_and_the_same_for_any_number_of_servers() {
-    let gateway = Gateway::offline("[[template]]\nname = 't'\ncommand = 'uptime'\n");
+    let gateway = Gateway::offline(
+        "writable_remote_paths = ['/srv']\nallowed_local_paths = ['data']\n[[template]]\nname = 't'\ncommand = 'uptime'\n",
+    );
     let tools = gateway.serve().tools();
     assert_eq!(tools.len(), sshgate::plan::TOOLS.len());
     for tool in &tools {
         assert_flat(&tool["inputSchema"]);
         assert_eq!(
             tool["annotations"]["readOnlyHint"],
-            !["execute-command", "run-template"].contains(&tool["name"].as_str().unwrap())
+            ["list-servers", "check-policy", "read-file", "list-remote", "search-remote"]
+                .contains(&tool["name"].as_str().unwrap())
         );
     }
-    assert!(json!(tools).to_string().len() < 8000);
+    assert!(json!(tools).to_string().len() < 16_000);
     gateway.edit_config(|config| {
         (0..100).fold(config, |config, n| config + &format!("[[server]]\nname = 'h{n}'\nhost = 'h'\nusername = 'u'\n"))
     });

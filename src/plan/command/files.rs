@@ -147,18 +147,21 @@ impl Planner<'_, '_> {
             if walked.iter().any(|done| path::is_within(&root, done)) {
                 continue;
             }
-            let question =
-                Question::Tree { root: root.clone(), depth: None, sudo: how.sudo.as_deref().map(str::to_owned) };
+            let question = Question::tree(&root, None, how.sudo.as_deref());
             let listing = self.draft.ask(question);
             if listing.is_some_and(|listing| listing.partial) {
                 self.partial_trees.push((root.clone(), each.clone()));
             }
             for entry in listing.iter().flat_map(|listing| &listing.entries) {
-                let Some(rest) = path::below(&entry.path, &root).filter(|rest| !rest.is_empty()) else { continue };
+                let Some(rest) =
+                    path::below(&entry.path, &root).filter(|rest| !rest.is_empty() && !path::is_partial(rest))
+                else {
+                    continue;
+                };
                 let relative = format!("{prefix}{rest}");
                 let path = path::join(named, &relative);
                 let is_followed = entry.kind == Kind::Link && !how.link_itself;
-                if is_followed && rest.contains(char::REPLACEMENT_CHARACTER) {
+                if is_followed && path::is_mended(rest) {
                     self.draft.unresolved(&path, &each, "it is a link whose name is not UTF-8");
                 } else if is_followed {
                     pending.push((format!("{relative}/"), self.touch_with_siblings(&path, suffixes, &each)));

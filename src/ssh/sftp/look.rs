@@ -1,53 +1,189 @@
 //! Gathers a file tool's facts over SFTP, which works where there is no shell.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
 
 use futures::future::join_all;
-use futures::stream::{self, FuturesUnordered, StreamExt};
+use futures::stream::{self, FuturesUnordered, StreamExt, TryStreamExt};
 use russh_sftp::client::error::Error as SftpError;
 use russh_sftp::protocol::StatusCode;
 
+use super::Files;
 use super::session::{Session, entry, has_status};
 use crate::error::{Code, Result};
 use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Route};
 use crate::gate::Terms;
-use crate::path;
+use crate::local::{self, archive};
+use crate::path::{self, Excludes};
 use crate::ssh::Host;
 use crate::ssh::command::too_much_output;
 
 const REQUESTS_IN_FLIGHT: usize = 256;
-const FOLDERS_IN_FLIGHT: usize = 64;
+const FOLDERS_READ_AHEAD: usize = 600;
+
+/// The largest file that is held in memory to be edited or compared.
+const MAX_CONTENT_BYTES: u64 = 16 * 1024 * 1024;
 
 pub type Seen = HashMap<String, Entry>;
 
-impl Host {
-    pub(in crate::ssh) async fn look_by_sftp(&self, terms: &Terms) -> Result<Facts> {
-        let session = self.pool.sftp(terms).await?;
-        session.attempt(terms, "looking at its paths", session.look(terms)).await
+impl<'a> Files<'a> {
+    pub(in crate::ssh) async fn look(
+        host: Arc<Host>,
+        terms: &'a Terms,
+        facts: Facts,
+        state_dir: &Path,
+    ) -> Result<Facts> {
+        let mut files = Self::new(host, terms).await?;
+        let session = files.session.clone();
+        session.attempt(terms, "looking at its paths", files.answer(facts, state_dir)).await
     }
-}
 
-impl Session {
-    async fn look(&self, terms: &Terms) -> Result<Facts> {
-        let mut facts = terms.facts().clone();
-        let seen = self.settle(&terms.plan().routes, &mut facts).await?;
+    async fn answer(&mut self, mut facts: Facts, state_dir: &Path) -> Result<Facts> {
+        let (plan, judged) = (self.terms.plan(), self.terms.facts());
+        self.seen = self.session.settle(&plan.routes, &mut facts).await?;
         // Nothing is listed through a link that has not been judged.
-        if facts.links != terms.facts().links || facts.hidden != terms.facts().hidden {
+        if facts.links != judged.links || facts.hidden != judged.hidden {
             return Ok(facts);
         }
-        for question in &terms.plan().questions {
-            if let Question::Tree { root, depth, .. } = question {
-                facts
-                    .listings
-                    .insert(question.clone(), self.tree(root, seen.get(root), depth.unwrap_or(u32::MAX)).await?);
-            } else {
-                let mut home = self.raw.realpath(".").await.map_err(|error| self.error("the login home", error))?;
-                facts.home = home.files.pop().map(|file| path::join("/", &file.filename));
-            }
+        for question in &plan.questions {
+            let listing = match question {
+                Question::Tree { root, depth, exclude, .. } => {
+                    let (top, likely) = (self.entry(root).await?, likely_folders(root, &facts));
+                    self.widen(if likely.len() > self.open_limit() { u64::MAX } else { 0 }).await;
+                    self.tree(top, depth.unwrap_or(u32::MAX), &Excludes::new(exclude)?, likely).await?
+                }
+                Question::Content(path) => self.content(path).await?,
+                Question::Members(path) => self.fetch_archive(path, state_dir).await?,
+                Question::Home => {
+                    let mut home = self
+                        .session
+                        .raw
+                        .realpath(".")
+                        .await
+                        .map_err(|error| self.session.error("the login home", error))?;
+                    facts.home = home.files.pop().map(|file| path::join("/", &file.filename));
+                    continue;
+                }
+                _ => continue,
+            };
+            facts.listings.insert(question.clone(), listing.into());
         }
         Ok(facts)
     }
 
+    /// The `likely` folders are read ahead, without waiting for the levels above them. What is read there only
+    /// counts once its parent has shown it to be a real folder.
+    async fn tree(&self, top: Entry, depth: u32, excludes: &Excludes, likely: Vec<String>) -> Result<Listing> {
+        let root = top.path.clone();
+        let is_entered = |entry: &Entry| {
+            let relative = path::below(&entry.path, &root).unwrap_or_default();
+            entry.kind == Kind::Folder
+                && path::names(relative).count() < depth as usize
+                && !path::is_mended(relative)
+                && !excludes.cover(relative, true)
+        };
+        let mut wanted: Vec<String> = is_entered(&top).then(|| root.clone()).into_iter().collect();
+        let mut listing = Listing {
+            entries: Some(top).filter(|top| top.kind != Kind::Missing).into_iter().collect(),
+            ..Listing::default()
+        };
+        let likely = if wanted.is_empty() { Vec::new() } else { likely };
+        let read = async |folder: String| (self.next_lane().folder(&folder).await, folder);
+        let mut ahead: HashMap<String, Option<Vec<Entry>>> = HashMap::new();
+        let (first, rest) =
+            tokio::join!(biased; join_all(wanted.drain(..).map(read)), join_all(likely.into_iter().map(read)));
+        for (entries, folder) in first.into_iter().chain(rest) {
+            wanted.extend((folder == root).then(|| root.clone()));
+            ahead.insert(folder, entries?);
+        }
+        let mut reading = FuturesUnordered::new();
+        loop {
+            let entries = match wanted.pop_if(|folder| ahead.contains_key(folder) || reading.len() < self.open_limit())
+            {
+                Some(folder) => match ahead.remove(&folder) {
+                    Some(entries) => entries,
+                    None => {
+                        reading.push(read(folder));
+                        continue;
+                    }
+                },
+                None => match reading.next().await {
+                    Some((entries, _)) => entries?,
+                    None => break,
+                },
+            };
+            listing.partial |= entries.is_none();
+            wanted.extend(entries.iter().flatten().filter(|entry| is_entered(entry)).map(|folder| folder.path.clone()));
+            listing.entries.extend(entries.into_iter().flatten());
+            if listing.entries.len() > MAX_ENTRIES {
+                return Err(too_much_output());
+            }
+        }
+        let mut links: Vec<&mut Entry> = listing.entries.iter_mut().filter(|entry| entry.kind == Kind::Link).collect();
+        for group in links.chunks_mut(REQUESTS_IN_FLIGHT) {
+            let targets = join_all(group.iter().map(|link| self.session.link_target(&link.path))).await;
+            group.iter_mut().zip(targets).for_each(|(link, target)| {
+                link.target = target.ok().filter(|target| !path::is_mended(target)).map(Into::into)
+            });
+        }
+        listing.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(listing)
+    }
+
+    /// Partial if the file is there but its bytes are not to be had.
+    async fn content(&self, path: &str) -> Result<Listing> {
+        let entry = self.entry(path).await?;
+        let content = match entry.kind {
+            Kind::Missing => return Ok(Listing::default()),
+            Kind::File if entry.size <= MAX_CONTENT_BYTES => {
+                Some(self.chunks(path.to_owned(), 0, entry.size, true).try_concat().await?)
+            }
+            _ => None,
+        };
+        Ok(Listing {
+            entries: vec![entry],
+            partial: content.is_none(),
+            content: content.unwrap_or_default(),
+            spool: None,
+        })
+    }
+
+    async fn fetch_archive(&mut self, path: &str, state_dir: &Path) -> Result<Listing> {
+        let size = self.open(path).await?.size;
+        if size > archive::MAX_BYTES {
+            return Err(archive::too_large());
+        }
+        self.widen(size).await;
+        let (mut spool, mut chunks) = (local::spool(state_dir)?, self.chunks(path.to_owned(), 0, size, true));
+        while let Some(chunk) = chunks.try_next().await? {
+            spool.write_all(&chunk).map_err(|error| {
+                Code::LocalFileWriteFailed.error(format!("the archive could not be staged: {error}"))
+            })?;
+            self.terms.advance(0);
+        }
+        Ok(Listing { spool: Some(spool.into()), ..Listing::default() })
+    }
+}
+
+/// The other side of a sync most likely has the folders that this side has.
+fn likely_folders(root: &str, facts: &Facts) -> Vec<String> {
+    let local = facts.listings.iter().filter_map(|(question, listing)| match question {
+        Question::LocalTree { root, .. } => Some((root, listing)),
+        _ => None,
+    });
+    let folders = local.flat_map(|(local_root, listing)| {
+        listing
+            .entries
+            .iter()
+            .filter(|entry| entry.kind == Kind::Folder)
+            .filter_map(|entry| path::below(&entry.path, local_root))
+    });
+    folders.skip(1).take(FOLDERS_READ_AHEAD).map(|relative| path::join(root, relative)).collect()
+}
+
+impl Session {
     /// Examines the steps of `routes` that are still assumed, following each link that turns up.
     pub(super) async fn settle(&self, routes: &BTreeSet<Route>, facts: &mut Facts) -> Result<Seen> {
         let mut seen = Seen::new();
@@ -76,7 +212,12 @@ impl Session {
     async fn node(&self, path: &str) -> Result<(Node, Option<Entry>)> {
         let found = match self.raw.lstat(path).await {
             Ok(found) => entry(path.to_owned(), &found.attrs),
-            Err(error) if has_status(&error, StatusCode::NoSuchFile) => return Ok((Node::Plain, None)),
+            Err(error) if has_status(&error, StatusCode::NoSuchFile) => {
+                return Ok((
+                    Node::Plain,
+                    Some(Entry { path: path.to_owned(), kind: Kind::Missing, ..Entry::default() }),
+                ));
+            }
             Err(SftpError::Status(_)) => return Ok((Node::Hidden, None)),
             Err(error) => return Err(self.error(path, error)),
         };
@@ -84,52 +225,14 @@ impl Session {
             return Ok((Node::Plain, Some(found)));
         }
         // The library mends names that are not UTF-8, after which they name something else.
-        let target = self
-            .link_target(path)
-            .await
-            .ok()
-            .filter(|target| !target.is_empty() && !target.contains(char::REPLACEMENT_CHARACTER));
+        let target = self.link_target(path).await.ok().filter(|target| !target.is_empty() && !path::is_mended(target));
         Ok((target.map_or(Node::Hidden, Node::Link), Some(found)))
     }
 
-    /// The root's own entry comes first; a root that does not exist has none.
-    async fn tree(&self, root: &str, seen: Option<&Entry>, depth: u32) -> Result<Listing> {
-        let top = match seen {
-            Some(top) => top.clone(),
-            None => match self.entry(root).await {
-                Err(error) if error.code == Code::NotFound => return Ok(Listing::default()),
-                found => found?,
-            },
-        };
-        let mut pending = if top.kind == Kind::Folder { vec![(root.to_owned(), 1)] } else { Vec::new() };
-        let mut listing = Listing { entries: vec![top], partial: false };
-        let mut reading = FuturesUnordered::new();
-        loop {
-            while reading.len() < FOLDERS_IN_FLIGHT
-                && let Some((folder, level)) = pending.pop()
-            {
-                reading.push(async move { (self.folder(&folder).await, level) });
-            }
-            let Some((entries, level)) = reading.next().await else { break };
-            let Some(entries) = entries? else {
-                listing.partial = true;
-                continue;
-            };
-            let folders = entries.iter().filter(|entry| entry.kind == Kind::Folder && level < depth);
-            pending.extend(folders.map(|folder| (folder.path.clone(), level + 1)));
-            listing.entries.extend(entries);
-            if listing.entries.len() > MAX_ENTRIES {
-                return Err(too_much_output());
-            }
-        }
-        listing.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(listing)
-    }
-
     /// Nothing if the host will not list it.
-    async fn folder(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
-        let handle = match self.raw.opendir(folder).await {
-            Ok(opened) => self.own(opened.handle),
+    pub(super) async fn folder(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
+        let handle = match self.open_folder(folder).await {
+            Ok(handle) => handle,
             Err(SftpError::Status(_)) => return Ok(None),
             Err(error) => return Err(self.error(folder, error)),
         };
@@ -151,10 +254,7 @@ impl Session {
                     !matches!(file.filename.as_str(), "" | "." | "..") && !file.filename.contains(['/', '\0'])
                 }) {
                     let found = entry(path::join(folder, &file.filename), &file.attrs);
-                    entries.push(Entry {
-                        owner: file.longname.split_whitespace().nth(2).map(Into::into).or(found.owner),
-                        ..found
-                    });
+                    entries.push(Entry { owner: file.longname.split_whitespace().nth(2).map(Into::into), ..found });
                 }
             }
             if names > MAX_ENTRIES {

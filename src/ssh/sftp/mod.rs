@@ -1,23 +1,39 @@
-//! Files over SFTP, with requests pipelined.
+//! Files over SFTP, with requests pipelined, and striped over several channels when there is much to move.
 
 mod look;
 mod read;
 mod session;
+mod start;
+mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use read::OpenFile;
 pub use session::Session;
 
-use super::{Acted, Executor};
-use crate::error::Result;
-use crate::facts::Entry;
-use crate::gate::Permit;
+use super::{Acted, Executor, Host};
+use crate::error::{Code, Result};
+use crate::facts::{Entry, Kind};
+use crate::gate::{Permit, Terms};
+
+/// OpenSSH lets 2 MiB be under way on one channel, so a long link needs several.
+const MAX_LANES: usize = 5;
+
+/// Below this, more channels take longer to open than they save.
+const STRIPED_BYTES: u64 = 4 * 1024 * 1024;
+
+/// The chunks of one file that may be under way at once.
+const CHUNKS_IN_FLIGHT: usize = 36;
 
 /// The host's files, for one permit whose paths have been checked.
 pub struct Files<'a> {
-    permit: &'a Permit,
+    terms: &'a Terms,
+    host: Arc<Host>,
     session: Arc<Session>,
+    /// `session`, and any further ones.
+    lanes: Vec<Arc<Session>>,
+    turn: AtomicUsize,
     /// What the check saw at each step of those paths.
     seen: look::Seen,
 }
@@ -25,37 +41,87 @@ pub struct Files<'a> {
 impl Executor {
     /// Checks that the plan's paths still lead where they were judged to.
     pub async fn files<'a>(&self, permit: &'a Permit) -> Result<Acted<Files<'a>>> {
-        let session = self.host(permit).pool.sftp(permit).await?;
+        let mut files = Files::new(self.host(permit), permit).await?;
         permit.confirm()?;
-        let (routes, judged) = (&permit.plan().routes, permit.facts());
+        let (session, routes, judged) = (files.session.clone(), &permit.plan().routes, permit.facts());
         let unexamined = judged.unexamined(routes);
-        let mut seen = look::Seen::new();
-        let nodes = session.attempt(permit, "resolving its paths", session.examine(&unexamined, &mut seen)).await?;
+        let nodes =
+            session.attempt(permit, "resolving its paths", session.examine(&unexamined, &mut files.seen)).await?;
         if unexamined.iter().zip(&nodes).any(|(step, node)| judged.node(step) != *node) {
             let mut facts = judged.clone();
             unexamined.into_iter().zip(nodes).for_each(|(step, node)| facts.learn(step, node));
             session.attempt(permit, "resolving its paths", session.settle(routes, &mut facts)).await?;
             return Ok(Acted::Stale(facts));
         }
-        Ok(Acted::Done(Files { permit, session, seen }))
+        Ok(Acted::Done(files))
     }
 }
 
-impl Files<'_> {
-    /// Does `work` on these files until the permit's time is up, or it is cancelled or locked.
-    pub async fn attempt<T>(&self, doing: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.session.attempt(self.permit, doing, work).await
+impl<'a> Files<'a> {
+    async fn new(host: Arc<Host>, terms: &'a Terms) -> Result<Self> {
+        let session = host.pool.sftp(terms, &host.redactor).await?;
+        Ok(Self {
+            terms,
+            host,
+            lanes: vec![session.clone()],
+            session,
+            turn: AtomicUsize::new(0),
+            seen: look::Seen::new(),
+        })
     }
 
-    /// What is at a resolved path.
-    async fn entry(&self, path: &str) -> Result<Entry> {
-        match self.seen.get(path) {
-            Some(entry) => Ok(entry.clone()),
-            None => self.session.entry(path).await,
+    /// Does `work` on these files until the permit's time is up, or it is cancelled or locked.
+    pub async fn attempt<T>(&self, doing: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let done = self.session.attempt(self.terms, doing, work).await;
+        if !self.session.is_usable() {
+            self.lanes.iter().for_each(|lane| lane.abandon());
+        }
+        done
+    }
+
+    /// Opens further channels, if the work is worth it and the host has room.
+    pub async fn widen(&mut self, bytes: u64) {
+        if bytes >= STRIPED_BYTES && self.terms.plan().sudo.is_none() {
+            let more = self
+                .terms
+                .unless_stopped("opening channels", async { Ok(self.host.pool.lanes(MAX_LANES - 1).await) })
+                .await;
+            self.lanes.truncate(1);
+            self.lanes.extend(more.unwrap_or_default());
         }
     }
 
-    pub async fn link_target(&self, path: &str) -> Option<String> {
-        self.session.link_target(path).await.ok()
+    /// How many files may be open at once.
+    pub fn open_limit(&self) -> usize {
+        self.lanes.len() * session::MAX_HANDLES
+    }
+
+    fn next_lane(&self) -> &Session {
+        &self.lanes[self.turn.fetch_add(1, Ordering::Relaxed) % self.lanes.len()]
+    }
+
+    /// What is at a resolved path, which may be `Missing`.
+    pub async fn entry(&self, path: &str) -> Result<Entry> {
+        match self.seen.get(path) {
+            Some(entry) => Ok(entry.clone()),
+            None => self.fresh_entry(path).await,
+        }
+    }
+
+    pub async fn fresh_entry(&self, path: &str) -> Result<Entry> {
+        match self.session.entry(path).await {
+            Err(error) if error.code == Code::NotFound => {
+                Ok(Entry { path: path.to_owned(), kind: Kind::Missing, ..Entry::default() })
+            }
+            found => found,
+        }
+    }
+
+    pub async fn folder(&self, path: &str) -> Result<Vec<Entry>> {
+        Ok(self.session.folder(path).await?.unwrap_or_default())
+    }
+
+    pub(super) fn shell(&self) -> (&Host, &Terms) {
+        (&self.host, self.terms)
     }
 }

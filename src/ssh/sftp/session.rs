@@ -3,11 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use russh::ChannelMsg;
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
+use russh::Channel;
+use russh::client::Msg;
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::client::error::Error as SftpError;
-use russh_sftp::protocol::{FileAttributes, FileType, StatusCode};
+use russh_sftp::protocol::{FileAttributes, FileType, OpenFlags, StatusCode};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::chunks::CHUNK_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::facts::{Entry, Kind};
 use crate::gate::Terms;
@@ -15,60 +21,65 @@ use crate::ssh::links::Slot;
 use crate::text::excerpt;
 
 /// What every server takes in one request.
-const SAFE_CHUNK: u32 = 32 * 1024;
+const SAFE_CHUNK: usize = 32 * 1024;
 
-/// What OpenSSH takes, and the most that fits the library's packets.
-const LARGE_CHUNK: u32 = 255 * 1024;
+/// OpenSSH's handles are small binary numbers, which the library reads as UTF-8: from 128 on it damages them.
+pub(super) const MAX_HANDLES: usize = 127;
+
+pub(super) const POSIX_RENAME: &str = "posix-rename@openssh.com";
 
 /// The call's own limit ends a wait; the library's would count time spent queueing.
 const NO_TIMEOUT_SECONDS: u64 = 366 * 24 * 3600;
 
 pub struct Session {
     pub(super) raw: Arc<RawSftpSession>,
-    pub(super) chunk: u32,
+    pub(super) chunk: usize,
+    pub(super) renames_over: bool,
+    pub(super) syncs: bool,
+    /// What the server gave out the last time that no handle was open, and whether it did the time before too.
+    first_handle: Mutex<Option<(String, bool)>>,
+    room: Arc<Semaphore>,
     is_broken: AtomicBool,
     slot: Slot,
 }
 
 impl Session {
-    /// Nothing if the host has no room for another channel.
-    pub async fn start(mut slot: Slot) -> Result<Option<Self>> {
-        let Some(mut channel) = slot.open().await? else { return Ok(None) };
-        let _ = channel.request_subsystem(true, "sftp").await;
-        loop {
-            match channel.wait().await {
-                Some(ChannelMsg::Success) => break,
-                None | Some(ChannelMsg::Failure | ChannelMsg::Close) => {
-                    let _ = channel.close().await;
-                    return Err(Code::SftpError
-                        .error("the host offers no SFTP")
-                        .hint("Use execute-command with cat or ls."));
-                }
-                Some(_) => {}
-            }
-        }
+    /// Nothing if what runs on the channel does not speak SFTP.
+    pub(super) async fn over(channel: Channel<Msg>, mut slot: Slot) -> Option<Self> {
         let raw = RawSftpSession::new(channel.into_stream());
         raw.set_timeout(NO_TIMEOUT_SECONDS);
-        let version = raw.init().await.map_err(|_| {
-            Code::SftpError
-                .error("SFTP did not start; most often the login's rc file (such as ~/.bashrc) prints something")
-                .hint("The owner should make the rc file silent for shells that are not interactive. Commands still work.")
-        })?;
+        let extensions = raw.init().await.ok()?.extensions;
         let mut chunk = SAFE_CHUNK;
-        if version.extensions.contains_key(russh_sftp::extensions::LIMITS)
+        if extensions.contains_key(russh_sftp::extensions::LIMITS)
             && let Ok(limits) = raw.limits().await
         {
-            chunk = limits.max_read_len.min(limits.max_write_len).clamp(SAFE_CHUNK.into(), LARGE_CHUNK.into()) as u32;
+            chunk = limits.max_read_len.min(limits.max_write_len).clamp(SAFE_CHUNK as u64, CHUNK_BYTES as u64) as usize;
         }
         slot.answered();
-        Ok(Some(Self { raw: Arc::new(raw), chunk, is_broken: AtomicBool::new(false), slot }))
+        let (renames_over, syncs) =
+            (extensions.contains_key(POSIX_RENAME), extensions.contains_key(russh_sftp::extensions::FSYNC));
+        Some(Self {
+            raw: Arc::new(raw),
+            chunk,
+            room: Arc::new(Semaphore::new(MAX_HANDLES)),
+            renames_over,
+            syncs,
+            first_handle: Mutex::default(),
+            is_broken: AtomicBool::new(false),
+            slot,
+        })
+    }
+
+    pub(super) fn abandon(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
     }
 
     pub fn is_usable(&self) -> bool {
         self.slot.is_usable() && !self.is_broken.load(Ordering::Relaxed)
     }
 
-    /// A session that lets a call time out may be hung, so the next call gets another.
+    /// Work that was stopped may have left the session hung or with requests half done, so the next call
+    /// gets another.
     pub(super) async fn attempt<T>(
         &self,
         terms: &Terms,
@@ -76,13 +87,56 @@ impl Session {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let done = terms.unless_stopped(doing, work).await;
-        self.is_broken
-            .fetch_or(done.as_ref().is_err_and(|error| error.code == Code::OperationTimeout), Ordering::Relaxed);
+        self.is_broken.fetch_or(
+            done.as_ref()
+                .is_err_and(|error| matches!(error.code, Code::OperationTimeout | Code::Cancelled | Code::Locked)),
+            Ordering::Relaxed,
+        );
         done
     }
 
-    pub(super) fn own(&self, id: String) -> Handle {
-        Handle { raw: self.raw.clone(), id }
+    /// Opens a file and does `first` with its handle. `first` has to send all its requests at once.
+    ///
+    /// OpenSSH gives out the same handle whenever none is open, so then `first` is sent right behind the
+    /// open, which saves a round trip. If the guess is wrong it names no file, fails, and is sent again.
+    pub(super) async fn open_then<T, F: Future<Output = T>>(
+        &self,
+        path: &str,
+        flags: OpenFlags,
+        attributes: FileAttributes,
+        first_closes: bool,
+        first: impl Fn(String) -> F,
+    ) -> Result<(Handle, T), SftpError> {
+        let mut handle = self.claim().await;
+        let is_alone = self.room.available_permits() == MAX_HANDLES - 1;
+        let guess =
+            self.first_handle.lock().clone().filter(|(_, is_repeated)| *is_repeated && is_alone).map(|(id, _)| id);
+        let early = OptionFuture::from(guess.clone().map(&first));
+        let (opened, early) = tokio::join!(biased; self.raw.open(path, flags, attributes), early);
+        handle.is_answered = true;
+        let id = opened?.handle;
+        handle.id = (!first_closes).then(|| id.clone());
+        if is_alone {
+            let mut first = self.first_handle.lock();
+            *first = Some((id.clone(), first.as_ref().is_some_and(|(last, _)| *last == id)));
+        }
+        match early.filter(|_| guess.as_ref() == Some(&id)) {
+            Some(done) => Ok((handle, done)),
+            None => Ok((handle, first(id).await)),
+        }
+    }
+
+    pub(super) async fn open_folder(&self, path: &str) -> Result<Handle, SftpError> {
+        let mut handle = self.claim().await;
+        let opened = self.raw.opendir(path).await;
+        handle.is_answered = true;
+        handle.id = Some(opened?.handle);
+        Ok(handle)
+    }
+
+    async fn claim(&self) -> Handle {
+        let room = self.room.clone().acquire_owned().await.ok();
+        Handle { raw: self.raw.clone(), room, id: None, is_answered: false }
     }
 
     pub(super) async fn entry(&self, path: &str) -> Result<Entry> {
@@ -100,9 +154,9 @@ impl Session {
         match &error {
             SftpError::Status(status) => match status.status_code {
                 StatusCode::NoSuchFile => Code::NotFound.error(format!("{path} does not exist")),
-                StatusCode::PermissionDenied => {
-                    Code::SftpError.error(format!("{path}: the host denies permission to this login"))
-                }
+                StatusCode::PermissionDenied => Code::SftpError
+                    .error(format!("{path}: the host denies permission"))
+                    .hint("Set `sudo`, if the policy allows it."),
                 _ => Code::SftpError.error(format!("{path}: {}", excerpt(&status.error_message))),
             },
             _ => {
@@ -116,21 +170,29 @@ impl Session {
 /// An open file or folder on the host, closed when dropped.
 pub(super) struct Handle {
     raw: Arc<RawSftpSession>,
-    id: String,
+    room: Option<OwnedSemaphorePermit>,
+    /// Unset if someone else closes it. Closing twice could close the next file to get the same handle.
+    id: Option<String>,
+    is_answered: bool,
 }
 
 impl Handle {
     pub fn id(&self) -> &str {
-        &self.id
+        self.id.as_deref().unwrap_or_default()
+    }
+
+    /// The caller closes it.
+    pub fn take_id(&mut self) -> String {
+        self.id.take().unwrap_or_default()
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let (raw, id) = (self.raw.clone(), std::mem::take(&mut self.id));
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { raw.close(id).await });
-        }
+        // One poll sends the request, so it is ahead of any later open. Nobody waits for its answer.
+        self.id.take().and_then(|id| self.raw.close(id).now_or_never());
+        // An open that was given up on may have succeeded, so it counts for good.
+        self.room.take_if(|_| !self.is_answered).into_iter().for_each(OwnedSemaphorePermit::forget);
     }
 }
 
@@ -150,6 +212,7 @@ pub(super) fn entry(path: String, attributes: &FileAttributes) -> Entry {
         size: attributes.len(),
         mode: attributes.permissions.unwrap_or(0) & 0o7777,
         modified: attributes.mtime.unwrap_or(0).into(),
-        owner: attributes.uid.map(|uid| uid.to_string().into()),
+        ids: attributes.uid.zip(attributes.gid),
+        ..Entry::default()
     }
 }

@@ -20,6 +20,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_sshgate");
 
 pub const OBSERVER: &str = "profile = 'observer'\ncwd = '/srv/app'\nallowed_remote_paths = ['/var/log', '/srv/app']\n";
 pub const OPERATOR: &str = "profile = 'operator'\ncwd = '/srv/app'\nallowed_remote_paths = ['/var/log', '/srv/app']\n";
+pub const WRITER: &str = "cwd = '/srv/app'\nallowed_remote_paths = ['/var/log']\nwritable_remote_paths = ['/srv/app']\nallowed_local_paths = ['data']\n";
 pub const UNRESTRICTED: &str = "profile = 'unrestricted'\ncwd = '/srv/app'\n";
 
 /// A gateway's config and state, in a folder that is also its home.
@@ -47,7 +48,7 @@ impl Gateway {
 
     pub fn with_server(settings: &str) -> Self {
         let gateway = Self { folder: tempfile::tempdir().unwrap() };
-        fs::create_dir(gateway.path("rules")).unwrap();
+        ["rules", "data"].into_iter().for_each(|folder| fs::create_dir(gateway.path(folder)).unwrap());
         gateway.write(
             "config.toml",
             &format!("state_dir = 'state'\npolicies = ['rules']\n[[server]]\nname = 'web'\n{settings}"),
@@ -66,6 +67,11 @@ impl Gateway {
 
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Runs a line in the gateway's folder, past the gateway.
+    pub fn sh(&self, line: &str) -> String {
+        Exit::of(Command::new("sh").args(["-c", line]).current_dir(self.folder.path())).exits(0).output
     }
 
     pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {

@@ -1,0 +1,18 @@
+# shellcheck shell=sh disable=SC2154
+# Becomes an SFTP server under sudo. The gateway sets `mark`, `user` and `has_password`, and loads sudo.sh.
+
+for server in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec /usr/lib; do
+    server=$server/sftp-server
+    [ ! -x "$server" ] || break
+done
+# With no input the server ends at once, which shows whether sudo wants a password.
+if sudo -n -k -u "$user" -- "$server" </dev/null >/dev/null 2>&1; then
+    echo "${mark}ready"
+    exec sudo -n -k -u "$user" -- "$server"
+elif [ -n "$has_password" ]; then
+    exec 9<&0
+    offer_password 1
+    echo "${mark}will-prompt"
+    sudo -A -k -p "$prompts/1" -u "$user" -- "$server"
+fi
+exit

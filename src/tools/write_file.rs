@@ -1,0 +1,91 @@
+//! `write-file` and `edit-file`.
+
+use serde_json::{Value, json};
+
+use super::side::Side;
+use crate::chunks::{self, Writing};
+use crate::error::{Code, Result};
+use crate::facts::{Entry, Kind, Stamp};
+use crate::plan::{Write, already_exists, diff};
+use crate::redact::Redactor;
+use crate::ssh::Files;
+use crate::text::{excerpt, sha256_hex, shorten};
+
+pub async fn run(files: &Files<'_>, write: &Write, redactor: &Redactor, result_bytes: usize) -> Result<Value> {
+    let mut result = json!({"bytes": write.bytes.len()});
+    let redacted = redactor.window(&write.bytes, 0..write.bytes.len());
+    // An edited file holds secrets that the agent has not seen, and its hash would let them be guessed.
+    if write.edit.is_none() || *redacted == *write.bytes {
+        result["sha256"] = sha256_hex(&write.bytes).into();
+    }
+    let is_dry_run = write.edit.as_ref().is_some_and(|edit| edit.is_dry_run);
+    if is_dry_run {
+        result["dryRun"] = true.into();
+    } else {
+        files.attempt("writing", put(files, write)).await?;
+    }
+    if let Some(backup) = write.edit.as_ref().and_then(|edit| edit.backup.as_ref()).filter(|_| !is_dry_run) {
+        result["backup"] = backup.as_str().into();
+    }
+    if let Some(old) = &write.old {
+        // Redacted first: in a diff a key's lines no longer look like one.
+        result["diff"] =
+            shorten(&diff(&write.path, &redactor.window(old, 0..old.len()), &redacted), result_bytes).into();
+    }
+    Ok(result)
+}
+
+async fn put(files: &Files<'_>, write: &Write) -> Result<()> {
+    let (side, path) = (Side::Remote(files), write.path.as_str());
+    let old = files.entry(path).await?;
+    match old.kind {
+        Kind::Missing if write.expected_sha256.is_some() => return Err(changed(path)),
+        Kind::Missing => {}
+        Kind::File if write.overwrite || write.append => {}
+        Kind::File => return Err(already_exists(path)),
+        _ => return Err(Code::InvalidArgument.error(format!("{} is not a regular file", excerpt(path)))),
+    }
+    if let Some(highest) = &write.highest_folder {
+        side.make_way(path, highest).await?;
+    }
+    if write.append {
+        check_unchanged(side, write).await?;
+        return files.append(path, old.size, &write.bytes, write.mode).await;
+    }
+    let staged = side.stage(path, chunks::of_bytes(&write.bytes), writing(&write.bytes, &old, write.mode)).await?;
+    if let Some((backup, content)) = write.edit.as_ref().and_then(|edit| edit.backup.as_ref()).zip(write.old.as_ref()) {
+        side.stage(backup, chunks::of_bytes(content), writing(content, &old, None))
+            .await?
+            .publish(backup, true)
+            .await?;
+    }
+    // As late as it can be, so that little can come between it and the rename.
+    check_unchanged(side, write).await?;
+    staged.publish(path, old.kind == Kind::File).await
+}
+
+fn writing(bytes: &[u8], old: &Entry, mode: Option<u32>) -> Writing<'static> {
+    let kept_mode = (old.kind == Kind::File).then_some(old.mode);
+    Writing {
+        size: bytes.len() as u64,
+        stamp: Stamp { mode: mode.or(kept_mode), ids: old.ids, modified: None },
+        durable: true,
+        written: &|_| {},
+    }
+}
+
+async fn check_unchanged(side: Side<'_>, write: &Write) -> Result<()> {
+    let Some(expected) = &write.expected_sha256 else { return Ok(()) };
+    let now = side.entry(&write.path).await?;
+    if now.kind == Kind::File && side.read_hash(&write.path, now.size).await? == *expected {
+        Ok(())
+    } else {
+        Err(changed(&write.path))
+    }
+}
+
+fn changed(path: &str) -> crate::error::Error {
+    Code::FileChanged
+        .error(format!("{} has changed since it was read, so it was left as it is", excerpt(path)))
+        .hint("Read it again.")
+}
