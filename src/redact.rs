@@ -17,6 +17,9 @@ pub const MARGIN: usize = 8 * 1024;
 /// Hiding anything shorter would garble all output and give the secret away by what is missing.
 const SHORTEST_SECRET: usize = 4;
 
+/// Each secret that is looked for again costs a pass over the text.
+const MAX_CARRIED: usize = 1000;
+
 /// Where a shape has groups, only the group that took part is hidden.
 const SHAPES: [(&str, &str); 5] = [
     (
@@ -98,6 +101,30 @@ impl Redactor {
             }
         }
         as_text(text, hide(bytes, 0..bytes.len(), found))
+    }
+
+    /// Redacts a changed text, in which what was secret before stays so even if it no longer looks it.
+    pub fn after_change<'a>(&self, old: &[u8], new: &'a [u8]) -> Cow<'a, [u8]> {
+        let mut found = self.find(new);
+        let earlier = self
+            .find(old)
+            .into_iter()
+            .flat_map(|(span, kind)| old[span].split(|byte| *byte == b'\n').map(move |line| (line, kind)));
+        for (secret, kind) in earlier.filter(|(secret, _)| secret.len() >= SHORTEST_SECRET).take(MAX_CARRIED) {
+            found.extend(memchr::memmem::find_iter(new, secret).map(|start| (start..start + secret.len(), kind)));
+        }
+        hide(new, 0..new.len(), found)
+    }
+
+    /// For a line out of its context, where a key's body cannot be told from other base64.
+    pub fn lone_line<'a>(&self, line: &'a str) -> Cow<'a, str> {
+        let body = line.trim().as_bytes();
+        let is_base64 =
+            body.len() >= 40 && body.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
+        match is_base64 && body.iter().any(u8::is_ascii_uppercase) && body.iter().any(u8::is_ascii_lowercase) {
+            true => Cow::Owned(format!("{MARKER}private-key]")),
+            false => self.text(line),
+        }
     }
 
     pub fn configured_secrets_only(&self, text: &str) -> String {

@@ -26,12 +26,12 @@ pub fn too_large() -> Error {
 /// Writes the members' bytes one after the other into `spool`. The format is told by the content.
 pub fn unpack(mut archive: &File, spool: File) -> Result<Listing> {
     let mut members = Members { entries: Vec::new(), spool: BufWriter::new(&spool), length: 0 };
-    let mut magic = [0; 2];
+    let mut magic = [0; 4];
     let unpacked =
         archive.rewind().and_then(|()| archive.read_exact(&mut magic)).and_then(|()| archive.rewind()).and_then(|()| {
             match &magic {
-                b"PK" => members.unzip(archive),
-                [0x1f, 0x8b] => members.untar(MultiGzDecoder::new(BufReader::new(archive))),
+                b"PK\x03\x04" | b"PK\x05\x06" => members.unzip(archive),
+                [0x1f, 0x8b, ..] => members.untar(MultiGzDecoder::new(BufReader::new(archive))),
                 _ => members.untar(BufReader::new(archive)),
             }
         });
@@ -121,7 +121,8 @@ impl Members<'_> {
                     .map(|added| (added.path.clone(), (added.offset, added.size))),
             );
         }
-        Ok(())
+        // gzip's checksum comes after tar's end.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
     }
 
     fn unzip(&mut self, archive: &File) -> io::Result<()> {

@@ -58,12 +58,10 @@ impl LocalFiles {
         let target = (kind == Kind::Link)
             .then(|| self.handle.read_link_contents(self.inside(&path)).ok()?.to_str().map(Into::into))
             .flatten();
-        let modified = metadata
-            .modified()
-            .ok()
-            .and_then(|time| jiff::Timestamp::try_from(time.into_std()).ok())
-            .unwrap_or_default()
-            .as_second();
+        // An unfinished file gets its final time before its rename, so its age shows in the other time.
+        let time = metadata.modified().ok().max(metadata.accessed().ok().filter(|_| path::is_partial(&path)));
+        let modified =
+            time.and_then(|time| jiff::Timestamp::try_from(time.into_std()).ok()).unwrap_or_default().as_second();
         let (mode, ids) = platform::mode_and_ids(metadata);
         Entry { path, kind, size: metadata.len(), mode, modified, ids, target, ..Entry::default() }
     }
@@ -85,10 +83,7 @@ impl LocalFiles {
         let mut next = 0;
         while let Some(entry) = listing.entries.get(next) {
             next += 1;
-            if entry.kind == Kind::Folder
-                && !path::is_mended(&entry.path)
-                && !excludes.cover(path::below(&entry.path, root).unwrap_or_default(), true)
-            {
+            if entry.kind == Kind::Folder && !excludes.cover(path::below(&entry.path, root).unwrap_or_default(), true) {
                 match self.folder(&entry.path) {
                     Ok(entries) => listing.entries.extend(entries),
                     Err(_) => listing.partial = true,

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::{Batch, Mirror, NOT_UTF8, Place, Summary, already_exists, link_stays_inside, parent_of};
+use super::changes::{Batch, Mirror, Place, Summary, already_exists, flaw, parent_of};
 use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
@@ -96,7 +96,7 @@ impl Archive {
         {
             draft.touch_below(&source, relative, &how.from(Origin::Optional));
             // What could not be extracted again is not packed.
-            match flaw(relative, &Entry { mode: 0, ..entry.clone() }) {
+            match flaw(relative, entry) {
                 Some(why) => left_out.push((relative.to_owned(), why)),
                 None => members.push(Entry { path: relative.to_owned(), ..entry.clone() }),
             }
@@ -119,14 +119,15 @@ impl Archive {
         let mut members: BTreeMap<String, &Entry> = BTreeMap::new();
         for member in &unpacked.entries {
             if member.path.starts_with('/')
-                || member.path.contains(['\\', '\0'])
+                || member.path.contains('\0')
                 || member.path.len() > 4096
                 || path::names(&member.path).any(|name| name == "..")
             {
                 return Err(refuse(&member.path, "its name may lead out of the folder"));
             }
             let relative = path::names(&member.path).collect::<Vec<_>>().join("/");
-            if let Some(why) = flaw(&relative, member) {
+            let is_set_id = member.kind == Kind::File && member.mode & 0o6000 != 0;
+            if let Some(why) = flaw(&relative, member).or(is_set_id.then_some("it has a set-id bit")) {
                 return Err(refuse(&member.path, why));
             }
             members.insert(relative, member);
@@ -164,17 +165,5 @@ impl Archive {
         };
         batch.mirror(draft, &how.from(Origin::Tree), &wanted, present, &rules)?;
         Ok(Action::Batch(batch))
-    }
-}
-
-fn flaw(relative: &str, member: &Entry) -> Option<&'static str> {
-    match member.kind {
-        _ if path::is_mended(relative) => Some(NOT_UTF8),
-        Kind::Special | Kind::Missing => Some("it is not a file, folder or link"),
-        Kind::Link if !member.target.as_deref().is_some_and(|target| link_stays_inside(relative, target)) => {
-            Some("it is a link that may leave the tree")
-        }
-        Kind::File if member.mode & 0o6000 != 0 => Some("it has a set-id bit"),
-        _ => None,
     }
 }

@@ -34,6 +34,8 @@ pub struct Batch {
     pub highest_folder: Option<String>,
     pub changes: Vec<Change>,
     pub unchanged: Vec<String>,
+    /// The folders that both sides have.
+    pub shared_folders: Vec<String>,
     /// What cannot be carried over, and why.
     pub left_out: Vec<(String, &'static str)>,
     pub is_dry_run: bool,
@@ -70,6 +72,10 @@ pub enum Deed {
         modified: i64,
     },
     MakeFolder,
+    /// Makes a read-only folder writable, until it is restamped.
+    OpenFolder {
+        mode: u32,
+    },
     /// `if_different`: sizes and times cannot tell, so the contents are compared first.
     Put {
         size: u64,
@@ -162,22 +168,35 @@ impl Batch {
         rules: &Mirror,
     ) -> Result<()> {
         let mut present: BTreeMap<&str, &Entry> = self.destination.entries(present).collect();
-        let mut blocked: Vec<&str> = Vec::new();
+        let leaves = |(relative, entry): (&&str, &&Entry)| {
+            let stays = entry.target.as_deref().is_some_and(|target| link_stays_inside(relative, target));
+            (entry.kind == Kind::Link && !stays && wanted.binary_search_by_key(relative, |(name, _)| name).is_err())
+                .then(|| (*relative).to_owned())
+        };
+        let outward_links: HashSet<String> = present.iter().filter_map(leaves).collect();
+        // Neither side is touched at or below these.
+        let mut blocked: HashSet<&str> = HashSet::new();
         let mut folders = Vec::new();
         for &(relative, entry) in wanted {
             if path::is_partial(relative) || rules.excludes.cover(relative, entry.kind == Kind::Folder) {
                 continue;
             }
             let old = present.remove(relative);
-            if blocked.iter().any(|folder| path::is_within(relative, folder)) {
+            if with_folders(relative).any(|path| blocked.contains(path)) {
                 continue;
             }
             if let Some(source) = &self.source {
                 draft.touch_below(source, relative, &how.with(Access::Read));
             }
-            if let Some(why) = obstacle(relative, entry, old, rules) {
+            let leads_out = entry.target.as_deref().is_some_and(|target| {
+                with_folders(&link_target(relative, target)).any(|path| outward_links.contains(path))
+            });
+            if let Some(why) = obstacle(relative, entry, old, rules).or(leads_out.then_some(LEAVES_TREE)) {
+                if relative.is_empty() {
+                    return Err(Code::InvalidArgument.error(format!("it cannot be copied: {why}")));
+                }
                 self.left_out.push((relative.to_owned(), why));
-                blocked.extend((entry.kind == Kind::Folder).then_some(relative));
+                blocked.insert(relative);
                 continue;
             }
             let is_same_folder = entry.kind == Kind::Folder && old.is_some_and(|old| old.kind == Kind::Folder);
@@ -193,12 +212,18 @@ impl Batch {
             if entry.kind == Kind::Folder {
                 folders.push((relative, entry, old));
             }
-            match deed(entry, old, rules) {
+            // A copy is no reason to open up a file that was there.
+            let keeps_mode = self.source.is_some() && rules.equal_before.is_none();
+            let with_old_mode = old
+                .filter(|old| keeps_mode && old.kind == entry.kind)
+                .map(|old| Entry { mode: old.mode, ..entry.clone() });
+            match deed(with_old_mode.as_ref().unwrap_or(entry), old, rules) {
                 Some(deed) => self.add(draft, how, relative, deed),
                 None if entry.kind != Kind::Folder => self.unchanged.push(relative.to_owned()),
-                None => {}
+                None => self.shared_folders.push(relative.to_owned()),
             }
         }
+        present.retain(|relative, _| !with_folders(relative).any(|path| blocked.contains(path)));
         self.remove_the_rest(draft, how, present, rules);
 
         let touched: HashSet<String> = self.changes.iter().map(|change| parent_of(&change.path).to_owned()).collect();
@@ -210,6 +235,9 @@ impl Batch {
                     || (stamp_of(old) == stamp_of(entry) && !touched.contains(relative))
             });
             if !is_kept {
+                if let Some(old) = old.filter(|old| old.mode & 0o200 == 0 && touched.contains(relative)) {
+                    self.add(draft, how, relative, Deed::OpenFolder { mode: old.mode | 0o700 });
+                }
                 self.add(draft, how, relative, Deed::Restamp { stamp: stamp_of(entry), is_folder: true });
             }
         }
@@ -235,6 +263,13 @@ impl Batch {
 
 pub const NOT_UTF8: &str = "its name is not UTF-8";
 
+pub const LEAVES_TREE: &str = "it is a link that may leave the tree";
+
+/// A relative path, then each folder around it.
+pub fn with_folders(relative: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(relative), |path| Some(parent_of(path)).filter(|_| !path.is_empty()))
+}
+
 pub fn parent_of(relative: &str) -> &str {
     relative.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
@@ -249,20 +284,27 @@ fn stamp_of(entry: &Entry) -> Stamp {
     Stamp { mode: Some(entry.mode & 0o777), modified: Some(entry.modified.clamp(0, u32::MAX.into())), ids: None }
 }
 
-fn obstacle(relative: &str, entry: &Entry, old: Option<&Entry>, rules: &Mirror) -> Option<&'static str> {
+/// Why an entry cannot be carried anywhere.
+pub fn flaw(relative: &str, entry: &Entry) -> Option<&'static str> {
     match entry.kind {
         _ if path::is_mended(relative) => Some(NOT_UTF8),
         Kind::Special | Kind::Missing => Some("it is not a file, folder or link"),
         Kind::Link if !entry.target.as_deref().is_some_and(|target| link_stays_inside(relative, target)) => {
-            Some("it is a link that may leave the tree")
-        }
-        Kind::File | Kind::Link
-            if rules.overwrites && !rules.deletes && old.is_some_and(|old| old.kind == Kind::Folder) =>
-        {
-            Some("a folder is in its place")
+            Some(LEAVES_TREE)
         }
         _ => None,
     }
+}
+
+fn obstacle(relative: &str, entry: &Entry, old: Option<&Entry>, rules: &Mirror) -> Option<&'static str> {
+    let is_folder = |entry: &Entry| entry.kind == Kind::Folder;
+    let other_kind = old.filter(|old| rules.overwrites && is_folder(old) != is_folder(entry));
+    flaw(relative, entry).or(match other_kind {
+        Some(old) if rules.excludes.cover(relative, is_folder(old)) => Some("an excluded entry is in its place"),
+        Some(old) if !rules.deletes && is_folder(old) => Some("a folder is in its place"),
+        Some(_) if !rules.deletes && rules.equal_before.is_some() => Some("a file is in its place"),
+        _ => None,
+    })
 }
 
 fn deed(entry: &Entry, old: Option<&Entry>, rules: &Mirror) -> Option<Deed> {

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 pub use archive::{Format, Pack};
 pub use changes::{
-    Batch, Change, Deed, PARTIAL_LIFETIME_SECONDS, Place, Summary, already_exists, link_target, parent_of,
+    Batch, Change, Deed, PARTIAL_LIFETIME_SECONDS, Place, Summary, already_exists, link_target, parent_of, with_folders,
 };
 pub use check_policy::Subject;
 pub use command::Command;
@@ -122,8 +122,9 @@ impl Plan {
             _ => {
                 let changes =
                     || self.effects.iter().filter(|effect| effect.file().is_none_or(|file| file.access.changes()));
-                let shown: Vec<&Effect> =
+                let mut shown: Vec<&Effect> =
                     if changes().next().is_some() { changes().collect() } else { self.effects.iter().collect() };
+                shown.sort_by_key(|effect| effect.action() != "delete");
                 let more = shown.len().checked_sub(SHOWN_EFFECTS + 1).map(|left| format!("… and {} more", left + 1));
                 shown
                     .iter()
@@ -141,6 +142,7 @@ impl Plan {
         match &self.action {
             Action::Command(command) => command.describe(),
             Action::Write(write) => write.expected_sha256.clone().unwrap_or_default(),
+            Action::Batch(batch) => crate::text::sha256_hex(format!("{:?}", batch.changes)),
             Action::Transfer(transfer) => format!("{} {}", transfer.local.size, transfer.local.modified),
             _ => String::new(),
         }

@@ -166,7 +166,7 @@ fn spell(hir: &Hir, text: &mut String) -> Result<()> {
         }
         HirKind::Look(look) => text.push_str(match look {
             Look::Start | Look::StartLF => "^",
-            Look::End | Look::EndLF => "$",
+            Look::End | Look::EndLF => "\r?$",
             Look::WordAscii => "\\b",
             Look::WordAsciiNegate => "\\B",
             _ => return Err(unsupported()),

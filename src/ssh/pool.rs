@@ -60,20 +60,22 @@ impl Pool {
         waited.map_err(|error| self.after_waiting(error))
     }
 
-    /// Up to `count` further sessions. Idle workers give way, but nothing is waited for.
+    /// Up to `count` further sessions. Idle workers give way to them; busy ones are not waited for.
     pub async fn lanes(&self, count: usize) -> Vec<Arc<Session>> {
         let mut lanes = self.lanes.lock().await;
         lanes.retain(|lane| lane.is_usable());
-        let slots: Vec<_> = (lanes.len()..count).map_while(|_| self.links.spare_slot()).collect();
-        // Their channels close in the background, so it is the next transfer that gains.
-        for _ in lanes.len() + slots.len()..count {
-            self.workers.lock().idle.pop();
-        }
-        let started = futures::future::join_all(
-            slots.into_iter().map(|slot| self.within_ready_time("SFTP", Session::start(slot))),
-        )
-        .await;
-        lanes.extend(started.into_iter().flatten().flatten().map(Arc::new));
+        let start = async |_| {
+            let slot = match self.links.spare_slot() {
+                Some(slot) => slot,
+                None => {
+                    drop(self.workers.lock().idle.pop()?);
+                    tokio::time::timeout(SILENCE, self.links.reserve(0, || ())).await.ok()?.ok()?
+                }
+            };
+            self.within_ready_time("SFTP", Session::start(slot)).await.ok()?
+        };
+        let started = futures::future::join_all((lanes.len()..count).map(start)).await;
+        lanes.extend(started.into_iter().flatten().map(Arc::new));
         lanes.clone()
     }
 

@@ -12,10 +12,11 @@ use super::reply::{tell_skipped, within_budget};
 use super::side::Side;
 use crate::chunks::Writing;
 use crate::error::{Code, Error, Result};
+use crate::facts::Stamp;
 use crate::gate::Permit;
 use crate::local::{LocalFiles, notes, spool_chunks};
 use crate::path;
-use crate::plan::{Batch, Change, Deed, PARTIAL_LIFETIME_SECONDS, Summary, link_target, parent_of};
+use crate::plan::{Batch, Change, Deed, PARTIAL_LIFETIME_SECONDS, Summary, link_target, parent_of, with_folders};
 use crate::ssh::Files;
 
 /// How many bytes may be under way at once, and what a change counts for besides its own.
@@ -96,20 +97,19 @@ fn permitted<'a>(batch: &'a Batch, permit: &Permit) -> (Vec<&'a Change>, HashSet
     };
     let mut denied: HashSet<&str> =
         batch.changes.iter().filter(|change| is_refused(change)).map(|change| change.path.as_str()).collect();
-    denied.extend(batch.unchanged.iter().map(String::as_str).filter(|relative| is_denied(relative)));
-    let folders_of = |relative: &'a str| {
-        std::iter::successors(Some(relative), |path| Some(parent_of(path)).filter(|_| !path.is_empty()))
-    };
+    denied.extend(
+        batch.unchanged.iter().chain(&batch.shared_folders).map(String::as_str).filter(|relative| is_denied(relative)),
+    );
     // A folder stays as long as anything in it does.
     let kept: HashSet<&str> = denied
         .iter()
         .copied()
         .chain(batch.left_out.iter().map(|(path, _)| path.as_str()))
-        .flat_map(folders_of)
+        .flat_map(with_folders)
         .collect();
     let is_left = |change: &&'a Change| match change.deed {
-        Deed::Remove { is_folder: true } => !kept.contains(change.path.as_str()),
-        _ => denied.is_empty() || !folders_of(&change.path).any(|path| denied.contains(path)),
+        Deed::Remove { is_folder: true } if kept.contains(change.path.as_str()) => false,
+        _ => denied.is_empty() || !with_folders(&change.path).any(|path| denied.contains(path)),
     };
     (batch.changes.iter().filter(is_left).collect(), denied)
 }
@@ -128,6 +128,7 @@ fn waves<'a>(changes: &[&'a Change]) -> Vec<Vec<&'a Change>> {
     for change in changes {
         let depth = path::names(&change.path).count() as isize;
         let place = match change.deed {
+            Deed::OpenFolder { .. } => (0, -1),
             Deed::Remove { is_folder: false } | Deed::Expire { .. } => (0, 0),
             Deed::Remove { is_folder: true } => (1, -depth),
             Deed::MakeFolder => (2, depth),
@@ -228,6 +229,9 @@ impl<'a> Work<'a> {
                 to.remove(&path, false).await.or(Ok(()))
             }
             Deed::Expire { .. } => Ok(()),
+            Deed::OpenFolder { mode } => {
+                to.restamp(&path, Stamp { mode: Some(mode), ..Stamp::default() }).await.or(Ok(()))
+            }
             Deed::MakeFolder => to.make_folder(&path).await,
             Deed::Link { ref target, replaces } => to.link(&path, target, replaces).await,
             Deed::Move { replaces } => to.rename(&origin(), &path, replaces).await,
@@ -236,9 +240,7 @@ impl<'a> Work<'a> {
                 .restamp(&path, stamp)
                 .await
                 .or_else(|error| if is_folder && !error.retriable { Ok(()) } else { Err(error) }),
-            Deed::Put { stamp, .. } if is_equal => {
-                to.restamp(&path, crate::facts::Stamp { ids: None, ..stamp }).await.or(Ok(()))
-            }
+            Deed::Put { stamp, .. } if is_equal => to.restamp(&path, Stamp { ids: None, ..stamp }).await.or(Ok(())),
             Deed::Put { size, offset, stamp, replaces, .. } => {
                 let reached = AtomicU64::new(0);
                 let written = |end| self.permit.advance(end - reached.swap(end, Ordering::Relaxed));
@@ -261,7 +263,8 @@ impl<'a> Work<'a> {
 
 fn summarise(batch: &Batch, made: &[&Change], unchanged: usize, budget: usize) -> Value {
     let is_told = |change: &&Change| {
-        !path::is_partial(&change.path) && !matches!(change.deed, Deed::Restamp { is_folder: true, .. })
+        !path::is_partial(&change.path)
+            && !matches!(change.deed, Deed::Restamp { is_folder: true, .. } | Deed::OpenFolder { .. })
     };
     let mut told: Vec<&Change> = made.iter().copied().filter(is_told).collect();
     told.dedup_by_key(|change| {

@@ -15,6 +15,7 @@ mod turns;
 mod write_file;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -40,10 +41,15 @@ const MAX_CALLS_PER_AGENT: usize = 1024;
 /// A round for the home, then two for each level of links inside trees.
 const MAX_ROUNDS: usize = 16;
 
+const WRITER_LOCKS: usize = 256;
+
 pub struct Gateway {
     pub gate: Gate,
     executor: Executor,
     turns: Turns,
+    /// Each stands for the paths that hash to it.
+    writers: [tokio::sync::Mutex<()>; WRITER_LOCKS],
+    hasher: RandomState,
     in_flight: Mutex<HashMap<String, Arc<Semaphore>>>,
     calls: TaskTracker,
     closing: CancellationToken,
@@ -57,6 +63,8 @@ impl Gateway {
             gate,
             executor,
             turns: Turns::default(),
+            writers: std::array::from_fn(|_| Default::default()),
+            hasher: RandomState::new(),
             in_flight: Mutex::default(),
             calls: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -139,7 +147,13 @@ impl Gateway {
         match &permit.plan().action {
             Action::Read(read) => read_file::run(&files, read, redactor, result_bytes).await,
             Action::Search(search) => search_remote::run(&files, permit, search, redactor).await,
-            Action::Write(write) => write_file::run(&files, write, redactor, result_bytes).await,
+            Action::Write(write) => {
+                // Otherwise two edits could both find the file unchanged, and the second undo the first.
+                let lock = &self.writers[self.hasher.hash_one(&write.path) as usize % WRITER_LOCKS];
+                let _alone =
+                    permit.unless_stopped("waiting for another write", async { Ok(lock.lock().await) }).await?;
+                write_file::run(&files, write, redactor, result_bytes).await
+            }
             Action::Batch(changes) => batch::run(files, permit, changes, state_dir).await,
             Action::Pack(members) => pack::run(files, permit, members, state_dir).await,
             Action::Transfer(paths) => transfer::run(files, permit, paths, state_dir).await,

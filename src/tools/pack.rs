@@ -40,6 +40,8 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, pack: &Pack, state_dir: 
     permit.expect_bytes(length);
     let (count, format) = (members.iter().filter(|member| member.kind != Kind::Folder).count(), pack.format);
 
+    let holds_private = members.iter().any(|member| member.mode & 0o004 == 0);
+
     let work = async {
         let (spool, packed) = (local::spool(state_dir)?, Arc::new(local::spool(state_dir)?));
         let regular: Vec<&Entry> = members.iter().filter(|member| member.kind == Kind::File).collect();
@@ -60,7 +62,7 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, pack: &Pack, state_dir: 
         .await?
         .len();
         let stamp = Stamp {
-            mode: pack.replaced.as_ref().map(|old| old.mode),
+            mode: holds_private.then_some(0o600).or(pack.replaced.as_ref().map(|old| old.mode)),
             ids: pack.replaced.as_ref().and_then(|old| old.ids),
             modified: None,
         };

@@ -35,7 +35,7 @@ pub async fn run(files: &Files<'_>, permit: &Permit, search: &Search, redactor: 
 
     let (mut matches, mut total, mut left_out) = (Vec::new(), 0u64, search.left_out.clone());
     let text = |line: &Line| {
-        shorten(&redactor.text(String::from_utf8_lossy(&line.bytes).trim_end_matches('\r')), SHOWN_LINE_BYTES)
+        shorten(&redactor.lone_line(String::from_utf8_lossy(&line.bytes).trim_end_matches('\r')), SHOWN_LINE_BYTES)
             .into_owned()
     };
     for (file, found) in allowed.into_iter().zip(found) {
@@ -139,7 +139,7 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     fn end_line(&mut self) {
-        let is_match = self.search.regex.is_match(&self.line);
+        let is_match = self.search.regex.is_match(self.line.strip_suffix(b"\r").unwrap_or(&self.line));
         (self.number, self.count) = (self.number + 1, self.count + u64::from(is_match));
         let is_shown = is_match && self.count <= self.room;
         let line = || Line {

@@ -13,7 +13,7 @@ use crate::text::{excerpt, sha256_hex, shorten};
 
 pub async fn run(files: &Files<'_>, write: &Write, redactor: &Redactor, result_bytes: usize) -> Result<Value> {
     let mut result = json!({"bytes": write.bytes.len()});
-    let redacted = redactor.window(&write.bytes, 0..write.bytes.len());
+    let redacted = redactor.after_change(write.old.as_deref().unwrap_or_default(), &write.bytes);
     // An edited file holds secrets that the agent has not seen, and its hash would let them be guessed.
     if write.edit.is_none() || *redacted == *write.bytes {
         result["sha256"] = sha256_hex(&write.bytes).into();
@@ -29,8 +29,7 @@ pub async fn run(files: &Files<'_>, write: &Write, redactor: &Redactor, result_b
     }
     if let Some(old) = &write.old {
         // Redacted first: in a diff a key's lines no longer look like one.
-        result["diff"] =
-            shorten(&diff(&write.path, &redactor.window(old, 0..old.len()), &redacted), result_bytes).into();
+        result["diff"] = shorten(&diff(&write.path, &redactor.after_change(old, old), &redacted), result_bytes).into();
     }
     Ok(result)
 }

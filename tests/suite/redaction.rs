@@ -48,3 +48,16 @@ fn code_dressed_as_a_secret_still_shows_in_the_log() {
     let logged = gateway.records("decision")[0]["args"].to_string();
     assert!(["first()", "second()", "third"].iter().all(|code| logged.contains(code)), "{logged}");
 }
+
+#[test]
+fn neither_a_search_nor_a_diff_shows_what_a_read_hides() {
+    let host = Host::start();
+    let key = host.read("/id");
+    host.put("/srv/app/notes", format!("password = swordfish\n{key}"));
+    let gateway = Gateway::on(&host, crate::lab::WRITER);
+    let mut client = gateway.serve();
+    let edits = json!([{"match": "password =", "replace": "x"}, {"match": "-----BEGIN", "delete": true}, {"match": "-----END", "delete": true}]);
+    let seen = client.call("search-remote", json!({"remotePath": "notes", "pattern": "A"})).ok().text
+        + &client.call("edit-file", json!({"remotePath": "notes", "edits": edits, "dryRun": true})).ok().text;
+    assert!(!seen.contains("swordfish") && !seen.contains(key.lines().nth(2).unwrap()), "{seen}");
+}

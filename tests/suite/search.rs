@@ -44,6 +44,7 @@ fn a_search_gives_the_same_answers_with_and_without_a_shell() {
             (r"[\]^-]{3}", true, 1),
             (r"r [^a-z0-9]+t", true, 1),
             ("mid(dle|)", true, 1),
+            ("b$", true, 1),
         ] {
             let counted =
                 search(pattern, json!({"regex": regex, "ignoreCase": true, "countOnly": true, "glob": "*.log"}));

@@ -150,3 +150,38 @@ fn a_sync_cut_at_any_point_leaves_every_file_old_or_new() {
         }
     }
 }
+
+#[test]
+fn what_a_sync_skips_it_leaves_alone_on_both_sides() {
+    let host = Host::start();
+    let gateway = Gateway::on(&host, &format!("{WRITER}denied_remote_paths = ['**/data/tree/private']"));
+    gateway.sh("mkdir -p data/tree/private data/tree/was-file && cd data/tree && ln -s /etc linked && touch cache was-file/f && ln -s out/x through");
+    host.sh("cd /srv/app && mkdir -p tree/linked tree/cache tree/private/empty && cd tree && touch linked/precious was-file && ln -s /etc out && chown -hR deploy: .");
+    let mut client = gateway.serve();
+    let before = host.sh("cd /srv/app/tree && find . | sort");
+    assert_eq!(
+        sync(&mut client, "upload", json!({"exclude": ["cache/"]})).ok().fields["skipped"],
+        json!(["cache", "linked", "private", "through", "was-file"])
+    );
+    assert_eq!(host.sh("cd /srv/app/tree && find . | sort"), before);
+    sync(&mut client, "upload", json!({"exclude": ["cache/"], "delete": true})).ok();
+    assert!(
+        ["linked/precious", "cache", "private/empty", "was-file/f"]
+            .iter()
+            .all(|path| host.has(&format!("/srv/app/tree/{path}")))
+    );
+}
+
+#[test]
+fn a_read_only_folder_can_be_synced_again() {
+    let host = Host::start();
+    let gateway = Gateway::on(&host, WRITER);
+    let mut client = gateway.serve();
+    for content in ["one", "other"] {
+        gateway.sh(&format!(
+            "mkdir -p data/tree/fixed && echo {content} > data/tree/fixed/f && chmod 555 data/tree/fixed"
+        ));
+        sync(&mut client, "upload", json!({})).ok();
+        assert_eq!(describe(&gateway.path("data/tree")), describe(&host.path("/srv/app/tree")));
+    }
+}

@@ -203,3 +203,17 @@ fn neither_the_gateways_own_files_nor_anything_outside_a_local_root_is_reachable
             && outside.path().join("secret").exists()
     );
 }
+
+#[test]
+fn transfers_of_old_files_into_one_folder_do_not_expire_each_other() {
+    let host = Host::start();
+    let gateway = Gateway::on(&host, WRITER);
+    gateway.sh("cd data && for n in $(seq 40); do echo $n > $n; done && touch -d 2020-01-01 *");
+    let mut client = gateway.serve();
+    for (tool, local) in [("upload", ""), ("download", "back/")] {
+        let calls: Vec<u64> = (1..=40)
+            .map(|n| client.start_call(tool, json!({"localPath": format!("{local}{n}"), "remotePath": n.to_string()})))
+            .collect();
+        calls.into_iter().for_each(|id| drop(client.reply(id).ok()));
+    }
+}

@@ -158,3 +158,25 @@ fn one_bad_member_stops_the_whole_extraction() {
         .ok();
     assert!(host.has("/srv/app/out/sub/f") && !host.has("/srv/outside/f"));
 }
+
+#[test]
+fn odd_trees_and_archives_are_refused_or_carried_faithfully() {
+    let host = Host::start();
+    host.sh(
+        r#"cd /srv/app && mkdir -p "odd/$(printf 'caf\351')" plain && mkfifo pipe && touch plain/PKG-INFO 'plain/a\b' private public &&
+        chmod 600 private plain/PKG-INFO && tar czf damaged.tgz plain && printf XXXX | dd of=damaged.tgz conv=notrunc bs=1 seek=$(($(stat -c %s damaged.tgz) - 8)) &&
+        chown -R deploy: ."#,
+    );
+    let gateway = Gateway::on(&host, WRITER);
+    let client = &mut gateway.serve();
+    manage(client, "move", "odd", json!({"destination": "moved"})).fails("REMOTE_PATH_NOT_ALLOWED");
+    manage(client, "copy", "pipe", json!({"destination": "copied"})).fails("INVALID_ARGUMENT");
+    manage(client, "copy", "public", json!({"destination": "private", "overwrite": true})).ok();
+    let mut archive = |action: &str, folder: &str, name: &str| {
+        client.call("archive", json!({"action": action, "remotePath": folder, "archivePath": name}))
+    };
+    archive("extract", "out", "damaged.tgz").fails("INVALID_ARGUMENT");
+    archive("create", "plain", "p.tar").ok();
+    archive("extract", "out", "p.tar").ok();
+    assert_eq!(host.sh("cd /srv/app; diff -r plain out; stat -c %a private p.tar"), "600\n600\n");
+}

@@ -214,3 +214,21 @@ fn a_full_disk_leaves_the_old_file_whole() {
     client.call("dir-sync", json!({"direction": "upload", "localPath": "tree", "remotePath": "."})).fails("SFTP_ERROR");
     eventually("only the old file to be there", || host.sh("ls -A /srv/app; cat /srv/app/f") == "f\nold\n");
 }
+
+#[test]
+fn of_edits_made_at_once_each_is_kept_or_told_that_it_failed() {
+    let host = Host::start();
+    host.put("/srv/app/f", (0..8).map(|n| format!("old {n}\n")).collect::<String>());
+    let gateway = Gateway::on(&host, WRITER);
+    let mut client = gateway.serve();
+    let start = |n| {
+        client.start_call(
+            "edit-file",
+            json!({"remotePath": "f", "edits": [{"match": format!("old {n}"), "replace": format!("new {n}")}]}),
+        )
+    };
+    let succeeded: Vec<bool> =
+        (0..8).map(start).collect::<Vec<_>>().into_iter().map(|id| !client.reply(id).is_error).collect();
+    assert_eq!(host.read("/srv/app/f").lines().map(|line| line.starts_with("new")).collect::<Vec<_>>(), succeeded);
+    assert!(succeeded.contains(&true));
+}

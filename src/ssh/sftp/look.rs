@@ -114,7 +114,12 @@ impl<'a> Files<'a> {
                     None => break,
                 },
             };
-            listing.partial |= entries.is_none();
+            let is_unnameable = |entry: &Entry| {
+                entry.kind == Kind::Folder
+                    && path::is_mended(&entry.path)
+                    && !excludes.cover(path::below(&entry.path, &root).unwrap_or_default(), true)
+            };
+            listing.partial |= entries.as_ref().is_none_or(|entries| entries.iter().any(is_unnameable));
             wanted.extend(entries.iter().flatten().filter(|entry| is_entered(entry)).map(|folder| folder.path.clone()));
             listing.entries.extend(entries.into_iter().flatten());
             if listing.entries.len() > MAX_ENTRIES {

@@ -201,6 +201,9 @@ pub(super) fn has_status(error: &SftpError, code: StatusCode) -> bool {
 }
 
 pub(super) fn entry(path: String, attributes: &FileAttributes) -> Entry {
+    // An unfinished file gets its final time before its rename, so its age shows in the other time.
+    let modified =
+        attributes.mtime.max(attributes.atime.filter(|_| crate::path::is_partial(&path))).unwrap_or(0).into();
     Entry {
         path,
         kind: match attributes.file_type() {
@@ -211,7 +214,7 @@ pub(super) fn entry(path: String, attributes: &FileAttributes) -> Entry {
         },
         size: attributes.len(),
         mode: attributes.permissions.unwrap_or(0) & 0o7777,
-        modified: attributes.mtime.unwrap_or(0).into(),
+        modified,
         ids: attributes.uid.zip(attributes.gid),
         ..Entry::default()
     }

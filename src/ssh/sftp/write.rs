@@ -220,6 +220,7 @@ impl Session {
 
 /// The library sends zero for a time that is left out, so both are set.
 fn mode_and_time(stamp: Stamp) -> FileAttributes {
-    let time = stamp.modified.map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32);
-    FileAttributes { permissions: stamp.mode, atime: time, mtime: time, ..FileAttributes::empty() }
+    let [mtime, atime] = [stamp.modified, stamp.modified.map(|_| jiff::Timestamp::now().as_second())]
+        .map(|time| time.map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32));
+    FileAttributes { permissions: stamp.mode, atime, mtime, ..FileAttributes::empty() }
 }
