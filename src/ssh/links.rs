@@ -87,12 +87,6 @@ impl Links {
         self.state.lock().links.iter().any(|link| link.room.lock().refusal.is_some_and(|(_, count)| count <= 2))
     }
 
-    /// Room that is free right now, with some left over for commands.
-    pub fn spare_slot(&self) -> Option<Slot> {
-        let link = self.state.lock().links.iter().find(|link| link.is_usable() && link.take_room(2)).cloned()?;
-        Some(Slot { link, freed: self.freed.clone(), unanswered_since: None })
-    }
-
     /// Waits for room, leaving `spare` channels of each connection to others. `make_room` is called while there is none.
     pub async fn reserve(self: &Arc<Self>, spare: usize, make_room: impl Fn()) -> Result<Slot> {
         let began = Instant::now();
@@ -190,6 +184,29 @@ impl Slot {
                     .error(format!("the connection was lost before anything was sent: {error}")))
             }
         }
+    }
+
+    /// Room on the same connection, if there is some right now.
+    pub fn sibling(&self) -> Option<Self> {
+        self.link.take_room(0).then(|| Self {
+            link: self.link.clone(),
+            freed: self.freed.clone(),
+            unanswered_since: None,
+        })
+    }
+
+    pub async fn next_sibling(&self) -> Self {
+        loop {
+            let freed = self.freed.notified();
+            match self.sibling() {
+                Some(slot) => return slot,
+                None => freed.await,
+            }
+        }
+    }
+
+    pub fn shares_link(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.link, &other.link)
     }
 
     pub fn answered(&mut self) {

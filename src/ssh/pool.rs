@@ -60,16 +60,19 @@ impl Pool {
         waited.map_err(|error| self.after_waiting(error))
     }
 
-    /// Up to `count` further sessions. Idle workers give way to them; busy ones are not waited for.
-    pub async fn lanes(&self, count: usize) -> Vec<Arc<Session>> {
+    /// Up to `count` further sessions beside `first`. Idle workers give way to them; busy ones are not waited for.
+    ///
+    /// They share its connection. Spread over several, each would go quiet between bursts, and its
+    /// acknowledgements would wait for TCP's delayed ones.
+    pub async fn lanes(&self, first: &Session, count: usize) -> Vec<Arc<Session>> {
         let mut lanes = self.lanes.lock().await;
-        lanes.retain(|lane| lane.is_usable());
+        lanes.retain(|lane| lane.is_usable() && lane.slot.shares_link(&first.slot));
         let start = async |_| {
-            let slot = match self.links.spare_slot() {
+            let slot = match first.slot.sibling() {
                 Some(slot) => slot,
                 None => {
-                    drop(self.workers.lock().idle.pop()?);
-                    tokio::time::timeout(SILENCE, self.links.reserve(0, || ())).await.ok()?.ok()?
+                    drop(self.workers.lock().idle.extract_if(.., |worker| worker.shares_link(&first.slot)).next()?);
+                    tokio::time::timeout(SILENCE, first.slot.next_sibling()).await.ok()?
                 }
             };
             self.within_ready_time("SFTP", Session::start(slot)).await.ok()?

@@ -104,6 +104,10 @@ impl Worker {
         self.stderr.flush(output.stderr);
     }
 
+    pub fn shares_link(&self, other: &Slot) -> bool {
+        self.open.as_ref().is_some_and(|(_, slot)| slot.shares_link(other))
+    }
+
     pub fn is_connected(&self) -> bool {
         self.open.as_ref().is_some_and(|(_, slot)| slot.is_usable())
     }

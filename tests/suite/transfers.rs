@@ -217,3 +217,16 @@ fn transfers_of_old_files_into_one_folder_do_not_expire_each_other() {
         calls.into_iter().for_each(|id| drop(client.reply(id).ok()));
     }
 }
+
+#[test]
+fn a_verified_transfer_works_where_the_host_allows_few_channels() {
+    for sshd in ["MaxSessions 1", "MaxSessions 3"] {
+        let host = Host::with(Options { sshd, ..Options::default() });
+        let gateway = Gateway::on(&host, WRITER);
+        let bytes = random_bytes(5, 6 << 20);
+        fs::write(gateway.path("data/f"), &bytes).unwrap();
+        let mut client = gateway.serve();
+        client.call("upload", json!({"localPath": "f", "remotePath": "f", "verify": true})).ok();
+        assert_eq!(client.run("sha256sum f").stdout()[..64], sha256_hex(&bytes));
+    }
+}

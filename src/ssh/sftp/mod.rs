@@ -84,7 +84,9 @@ impl<'a> Files<'a> {
         if bytes >= STRIPED_BYTES && self.terms.plan().sudo.is_none() {
             let more = self
                 .terms
-                .unless_stopped("opening channels", async { Ok(self.host.pool.lanes(MAX_LANES - 1).await) })
+                .unless_stopped("opening channels", async {
+                    Ok(self.host.pool.lanes(&self.session, MAX_LANES - 1).await)
+                })
                 .await;
             self.lanes.truncate(1);
             self.lanes.extend(more.unwrap_or_default());

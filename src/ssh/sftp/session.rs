@@ -40,7 +40,7 @@ pub struct Session {
     first_handle: Mutex<Option<(String, bool)>>,
     room: Arc<Semaphore>,
     is_broken: AtomicBool,
-    slot: Slot,
+    pub(in crate::ssh) slot: Slot,
 }
 
 impl Session {
