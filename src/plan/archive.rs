@@ -9,7 +9,7 @@ use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
 use crate::facts::{Entry, Kind, Question};
-use crate::path::{self, Excludes};
+use crate::path;
 use crate::text::excerpt;
 
 #[derive(Deserialize, JsonSchema)]
@@ -156,13 +156,7 @@ impl Archive {
             ..Batch::default()
         };
         let wanted: Vec<(&str, &Entry)> = members.iter().map(|(name, entry)| (name.as_str(), *entry)).collect();
-        let rules = Mirror {
-            overwrites: self.overwrite,
-            equal_before: None,
-            compares_all: false,
-            deletes: false,
-            excludes: &Excludes::new(&[])?,
-        };
+        let rules = Mirror::copying(self.overwrite)?;
         batch.mirror(draft, &how.from(Origin::Tree), &wanted, present, &rules)?;
         Ok(Action::Batch(batch))
     }

@@ -98,7 +98,7 @@ pub enum Deed {
     },
 }
 
-pub struct Mirror<'a> {
+pub struct Mirror {
     /// If not, an entry that exists is an error.
     pub overwrites: bool,
     /// Files of the same size and time count as equal if they are older than this. Unset: none do.
@@ -106,7 +106,14 @@ pub struct Mirror<'a> {
     /// Files of the same size are compared by content, whatever their times.
     pub compares_all: bool,
     pub deletes: bool,
-    pub excludes: &'a Excludes,
+    pub excludes: Excludes,
+}
+
+impl Mirror {
+    /// Everything is written, and nothing else is removed.
+    pub fn copying(overwrites: bool) -> Result<Self> {
+        Ok(Self { overwrites, equal_before: None, compares_all: false, deletes: false, excludes: Excludes::new(&[])? })
+    }
 }
 
 impl Place {

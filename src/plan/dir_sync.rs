@@ -94,13 +94,8 @@ impl Planner for DirSync {
         };
         batch.left_out.extend(wanted.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
         let equal_before = Some(last_sync.entries.first().map_or(i64::MIN, |entry| entry.modified));
-        let rules = Mirror {
-            overwrites: true,
-            equal_before,
-            compares_all: self.checksum,
-            deletes: self.delete,
-            excludes: &excludes,
-        };
+        let rules =
+            Mirror { overwrites: true, equal_before, compares_all: self.checksum, deletes: self.delete, excludes };
         batch.mirror(draft, &how.from(Origin::Optional), &entries, present, &rules)?;
         Ok(Action::Batch(batch))
     }

@@ -9,7 +9,7 @@ use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
 use crate::facts::{Entry, Kind, Listing, Question, Stamp};
-use crate::path::{self, Excludes};
+use crate::path;
 use crate::text::excerpt;
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,13 +113,7 @@ impl ManageFiles {
         batch.highest_folder = Some(draft.highest_folder(&batch.destination.real));
         batch.source = Some(source);
         batch.left_out.extend(wanted.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
-        let rules = Mirror {
-            overwrites: self.overwrite,
-            equal_before: None,
-            compares_all: false,
-            deletes: false,
-            excludes: &Excludes::new(&[])?,
-        };
+        let rules = Mirror::copying(self.overwrite)?;
         batch.mirror(draft, &how.from(Origin::Optional), &entries, present, &rules).map(Some)
     }
 
