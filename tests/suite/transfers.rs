@@ -230,3 +230,22 @@ fn a_verified_transfer_works_where_the_host_allows_few_channels() {
         assert_eq!(client.run("sha256sum f").stdout()[..64], sha256_hex(&bytes));
     }
 }
+
+#[test]
+fn a_full_local_disk_leaves_the_old_file_whole() {
+    let host = Host::start();
+    host.put("/srv/app/f", random_bytes(6, 600_000));
+    let gateway = Gateway::on(&host, WRITER);
+    // The small disk exists only in the gateway's own mount namespace.
+    let mut command = std::process::Command::new("unshare");
+    let script =
+        "mount -t tmpfs -o size=256k small data && echo old > data/f && exec \"$0\" serve --config config.toml";
+    command.args(["--mount", "sh", "-c", script, crate::lab::BINARY]).current_dir(gateway.path(""));
+    let mut client = crate::lab::Client::spawn(command).initialize(None);
+    client.call("download", replace()).fails("LOCAL_FILE_WRITE_FAILED");
+    client
+        .call("dir-sync", json!({"direction": "download", "localPath": ".", "remotePath": "."}))
+        .fails("LOCAL_FILE_WRITE_FAILED");
+    let disk = format!("/proc/{}/root{}", client.process.id(), gateway.path("data").display());
+    assert_eq!(gateway.sh(&format!("ls -A {disk}; cat {disk}/f")), "f\nold\n");
+}

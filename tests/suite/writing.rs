@@ -232,3 +232,23 @@ fn of_edits_made_at_once_each_is_kept_or_told_that_it_failed() {
     assert_eq!(host.read("/srv/app/f").lines().map(|line| line.starts_with("new")).collect::<Vec<_>>(), succeeded);
     assert!(succeeded.contains(&true));
 }
+
+#[test]
+fn a_write_cut_at_any_point_leaves_the_old_file() {
+    let host = Host::start();
+    host.put("/srv/app/f", "old");
+    let relay = crate::lab::Relay::to(host.port);
+    let gateway = Gateway::with_server(&(host.login(relay.port) + WRITER));
+    let mut client = gateway.serve();
+    let mut random = fastrand::Rng::with_seed(9);
+    for _ in 0..5 {
+        relay.hold_after(random.i64(10_000..1_000_000));
+        let id = client
+            .start_call("write-file", json!({"remotePath": "f", "content": "x".repeat(1_000_000), "overwrite": true}));
+        relay.await_hold();
+        relay.cut();
+        relay.release();
+        client.reply(id).fails("SFTP_ERROR");
+        assert_eq!(host.read("/srv/app/f"), "old");
+    }
+}
