@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use files::{LocalFiles, spool_chunks};
 
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::facts::{Entry, Facts, Kind, Listing, Question, resolve_here};
 use crate::gate::LookPermit;
 
@@ -51,6 +51,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 
 /// A nameless file in the state folder; the system's temporary folder may be memory.
 pub fn spool(state_dir: &Path) -> Result<std::fs::File> {
-    tempfile::tempfile_in(state_dir)
-        .map_err(|error| Code::LocalFileWriteFailed.error(format!("no room to stage the archive: {error}")))
+    tempfile::tempfile_in(state_dir).map_err(staging_error)
+}
+
+pub fn staging_error(error: std::io::Error) -> Error {
+    Code::LocalFileWriteFailed.error(format!("the archive could not be staged: {error}"))
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::{Batch, Mirror, Place, Summary, already_exists, flaw, parent_of};
+use super::changes::{Batch, Mirror, Place, Summary, already_exists, flaw, parent_of, unread_folders};
 use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
@@ -88,7 +88,7 @@ impl Archive {
             return Err(already_exists(&archive.named));
         }
         let (mut members, mut left_out) = (Vec::new(), Vec::new());
-        left_out.extend(listing.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
+        left_out.extend(unread_folders(listing));
         for (relative, entry) in source
             .entries(listing)
             .skip(1)

@@ -147,6 +147,11 @@ pub fn link_stays_inside(relative: &str, target: &str) -> bool {
         && path::names(target).skip(climbs).all(|name| name != "..")
 }
 
+/// What to tell of a listing that is not complete.
+pub fn unread_folders(listing: &Listing) -> Option<(String, &'static str)> {
+    listing.partial.then(|| (".".to_owned(), "some folder in it cannot be read"))
+}
+
 pub fn already_exists(path: &str) -> Error {
     Code::AlreadyExists.error(format!("{} exists", excerpt(path))).hint("Set `overwrite` to replace it.")
 }

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::{Batch, Mirror, Summary};
+use super::changes::{Batch, Mirror, Summary, unread_folders};
 use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
@@ -92,7 +92,7 @@ impl Planner for DirSync {
             summary: Summary::Sync { key, newest },
             ..Batch::default()
         };
-        batch.left_out.extend(wanted.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
+        batch.left_out.extend(unread_folders(wanted));
         let equal_before = Some(last_sync.entries.first().map_or(i64::MIN, |entry| entry.modified));
         let rules =
             Mirror { overwrites: true, equal_before, compares_all: self.checksum, deletes: self.delete, excludes };

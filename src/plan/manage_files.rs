@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::{Batch, Change, Deed, Mirror, NOT_UTF8, Place, already_exists};
+use super::changes::{Batch, Change, Deed, Mirror, NOT_UTF8, Place, already_exists, unread_folders};
 use super::draft::Touch;
 use super::list_remote::NameFilter;
 use super::write_file::parse_mode;
@@ -112,7 +112,7 @@ impl ManageFiles {
         let entries: Vec<_> = source.entries(wanted).filter(is_wanted).collect();
         batch.highest_folder = Some(draft.highest_folder(&batch.destination.real));
         batch.source = Some(source);
-        batch.left_out.extend(wanted.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
+        batch.left_out.extend(unread_folders(wanted));
         let rules = Mirror::copying(self.overwrite)?;
         batch.mirror(draft, &how.from(Origin::Optional), &entries, present, &rules).map(Some)
     }

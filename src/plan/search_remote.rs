@@ -5,7 +5,7 @@ use regex_syntax::hir::{Class, Hir, HirKind, Look};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::{NOT_UTF8, Place};
+use super::changes::{NOT_UTF8, Place, unread_folders};
 use super::list_remote::NameFilter;
 use super::{Action, Draft, Planner};
 use crate::effect::Origin;
@@ -75,7 +75,7 @@ impl Planner for SearchRemote {
         let Some(listing) = draft.ask(Question::tree(&place.real, None, None)) else { return Ok(Action::Undecided) };
         place.top(listing)?;
         let (mut files, mut left_out) = (Vec::new(), Vec::new());
-        left_out.extend(listing.partial.then(|| (".".to_owned(), "some folder in it cannot be read")));
+        left_out.extend(unread_folders(listing));
         for (relative, entry) in place.entries(listing) {
             if entry.kind == Kind::Folder
                 || path::is_partial(relative)

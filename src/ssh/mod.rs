@@ -28,7 +28,6 @@ use crate::config::{Config, Server};
 use crate::error::Result;
 use crate::facts::Facts;
 use crate::gate::{LookPermit, Terms};
-use crate::plan::Plan;
 use crate::redact::Redactor;
 use pool::Pool;
 
@@ -75,7 +74,7 @@ impl Executor {
     /// Answers the plan's questions, and checks its paths.
     pub async fn look(&self, permit: &LookPermit, facts: Facts, state_dir: &std::path::Path) -> Result<Facts> {
         let host = self.host(permit);
-        let for_command = is_command(permit.plan());
+        let for_command = permit.plan().command().is_some();
         let facts = if for_command {
             host.look_by_shell(permit).await?
         } else {
@@ -96,10 +95,6 @@ impl Executor {
         hosts.insert(server.name.clone(), host.clone());
         host
     }
-}
-
-fn is_command(plan: &Plan) -> bool {
-    plan.command().is_some()
 }
 
 fn home_key(server: &Server, for_command: bool) -> Option<String> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::reply::tell_skipped;
 use super::side::Side;
 use crate::chunks::Writing;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::facts::{Entry, Kind, Stamp};
 use crate::gate::Permit;
 use crate::local::{self, archive, spool_chunks};
@@ -57,7 +57,9 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, pack: &Pack, state_dir: 
         }
         let output = packed.clone();
         let size = local::blocking(move || {
-            archive::pack(&members, &spool, format, &output).and_then(|()| output.metadata()).map_err(staging)
+            archive::pack(&members, &spool, format, &output)
+                .and_then(|()| output.metadata())
+                .map_err(local::staging_error)
         })
         .await?
         .len();
@@ -84,13 +86,9 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, pack: &Pack, state_dir: 
 async fn fetch(files: &Files<'_>, permit: &Permit, path: String, member: &Entry, spool: &File) -> Result<()> {
     let (mut chunks, mut offset) = (files.chunks(path, 0, member.size, false), member.offset);
     while let Some(chunk) = chunks.try_next().await? {
-        platform::write_at(spool, &chunk, offset).map_err(staging)?;
+        platform::write_at(spool, &chunk, offset).map_err(local::staging_error)?;
         offset += chunk.len() as u64;
         permit.advance(chunk.len() as u64);
     }
     Ok(())
-}
-
-fn staging(error: std::io::Error) -> Error {
-    Code::LocalFileWriteFailed.error(format!("the archive could not be staged: {error}"))
 }

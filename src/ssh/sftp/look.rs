@@ -12,7 +12,7 @@ use russh_sftp::protocol::StatusCode;
 
 use super::Files;
 use super::session::{Session, entry, has_status};
-use crate::error::{Code, Result};
+use crate::error::Result;
 use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Route};
 use crate::gate::Terms;
 use crate::local::{self, archive};
@@ -163,9 +163,7 @@ impl<'a> Files<'a> {
         self.widen(size).await;
         let (mut spool, mut chunks) = (local::spool(state_dir)?, self.chunks(path.to_owned(), 0, size, true));
         while let Some(chunk) = chunks.try_next().await? {
-            spool.write_all(&chunk).map_err(|error| {
-                Code::LocalFileWriteFailed.error(format!("the archive could not be staged: {error}"))
-            })?;
+            spool.write_all(&chunk).map_err(local::staging_error)?;
             self.terms.advance(0);
         }
         Ok(Listing { spool: Some(spool.into()), ..Listing::default() })
