@@ -1,5 +1,6 @@
 //! What a call would do, in the terms that the policy judges and the log records.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -268,6 +269,17 @@ impl Effect {
 
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, excerpt)
+    }
+}
+
+impl Effect {
+    /// As it is displayed, but with no path cut.
+    pub fn in_full(&self) -> String {
+        fmt::from_fn(|f| self.write(f, |path| path.into())).to_string()
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, path: fn(&str) -> Cow<'_, str>) -> fmt::Result {
         f.write_str(self.action())?;
         match self {
             Self::Run(run) => write!(f, " `{}`", excerpt(&run.command))?,
@@ -282,9 +294,9 @@ impl fmt::Display for Effect {
                 write!(f, " {operation} {name} ({username}@{address})")?
             }
             Self::File(file) => {
-                write!(f, " {}", excerpt(&file.path))?;
+                write!(f, " {}", path(&file.path))?;
                 if let Some(detour) = &file.detour {
-                    write!(f, " (where {} leads)", excerpt(&detour.written))?;
+                    write!(f, " (where {} leads)", path(&detour.written))?;
                 }
             }
         }

@@ -4,11 +4,12 @@
 //! acts, and hands back what it found instead.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Code, Error, Result};
 use crate::path;
 
 /// Linux gives up at the same count.
@@ -16,6 +17,12 @@ const MAX_LINKS: usize = 40;
 
 /// The most entries that one glob or tree may hold.
 pub const MAX_ENTRIES: usize = 250_000;
+
+/// The most memory that their entries may take, which is enough for that many with paths of 100 bytes.
+const MAX_LISTING_BYTES: usize = 60 * 1024 * 1024;
+
+/// `PATH_MAX` on Linux.
+pub const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
@@ -60,6 +67,18 @@ pub enum Question {
     },
     /// Before which time the files of this sync are known not to have changed unnoticed: one entry, or none.
     LastSync(String),
+    /// The folders at and below `root`, down to `depth`, whose names fit one of these patterns.
+    Folders {
+        root: String,
+        names: Vec<String>,
+        depth: Option<u32>,
+    },
+    /// A file that an approval is to cover: its entry, its hash, and its first `shown` bytes.
+    Input {
+        path: String,
+        is_local: bool,
+        shown: usize,
+    },
     /// What a `find` that only selects would print in `cwd`.
     Find {
         cwd: String,
@@ -74,7 +93,10 @@ impl Question {
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self, Self::LocalPath(_) | Self::LocalTree { .. } | Self::LastSync(_))
+        matches!(
+            self,
+            Self::LocalPath(_) | Self::LocalTree { .. } | Self::LastSync(_) | Self::Input { is_local: true, .. }
+        )
     }
 }
 
@@ -85,6 +107,8 @@ pub struct Listing {
     /// Some folder could not be read.
     pub partial: bool,
     pub content: Vec<u8>,
+    /// Of an input that could be read.
+    pub sha256: Option<String>,
     /// A nameless local file that holds an archive, and once that is unpacked, its members.
     pub spool: Option<Arc<std::fs::File>>,
 }
@@ -106,7 +130,47 @@ pub struct Entry {
     pub offset: u64,
 }
 
+impl Listing {
+    /// About how much memory its entries take.
+    pub fn weight(&self) -> usize {
+        self.entries.iter().map(Entry::weight).sum()
+    }
+}
+
+/// Counts the entries of a listing as they arrive, so that one too large is refused before it is held.
+#[derive(Default)]
+pub struct Tally {
+    entries: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+impl Tally {
+    pub fn add(&self, entry: &Entry) -> Result<()> {
+        let is_counted = self.entries.fetch_add(1, Ordering::Relaxed) < MAX_ENTRIES;
+        self.add_bytes(entry.weight()).and(if is_counted { Ok(()) } else { Err(too_many_entries()) })
+    }
+
+    pub fn add_bytes(&self, bytes: usize) -> Result<()> {
+        let fits = self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes <= MAX_LISTING_BYTES;
+        if fits { Ok(()) } else { Err(too_many_entries()) }
+    }
+}
+
+pub fn too_many_entries() -> Error {
+    Code::LimitExceeded
+        .error(format!(
+            "a glob, tree or archive holds more than can be judged ({MAX_ENTRIES} entries, or fewer with long paths); \
+             nothing ran"
+        ))
+        .hint("Name a smaller folder or a narrower pattern, or use `exclude`.")
+}
+
 impl Entry {
+    fn weight(&self) -> usize {
+        const ALLOCATIONS: usize = 40;
+        size_of::<Self>() + ALLOCATIONS + self.path.len() + self.target.as_deref().map_or(0, str::len)
+    }
+
     pub fn missing(path: &str) -> Self {
         Self { path: path.to_owned(), kind: Kind::Missing, ..Self::default() }
     }
@@ -155,6 +219,8 @@ pub struct Resolved {
     /// The links that were followed, in order.
     pub links: Vec<String>,
     pub problem: Option<String>,
+    /// The length of all the paths that it passed, each of which the host has to check.
+    pub cost: usize,
 }
 
 impl Facts {
@@ -178,6 +244,20 @@ impl Facts {
     /// The steps of `routes` that rest on an assumption.
     pub fn unexamined<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> Vec<String> {
         self.steps(routes).into_iter().filter(|step| !self.examined.contains(step)).collect()
+    }
+
+    /// The files that an approval covers, by their paths.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, bool, &Listing)> {
+        self.listings.iter().filter_map(|(question, listing)| match question {
+            Question::Input { path, is_local, .. } => Some((path.as_str(), *is_local, &**listing)),
+            _ => None,
+        })
+    }
+
+    /// The hash that an approval covers, if the file is one of its inputs.
+    pub fn approved_hash(&self, path: &str, is_local: bool) -> Option<&str> {
+        let question = |shown| Question::Input { path: path.to_owned(), is_local, shown };
+        self.listings.range(question(0)..=question(usize::MAX)).next()?.1.sha256.as_deref()
     }
 
     pub fn node(&self, path: &str) -> Node {
@@ -218,7 +298,10 @@ impl Facts {
                 continue;
             }
             visit(&at.path);
-            if self.hidden.contains(&at.path) {
+            at.cost += at.path.len();
+            if at.path.len() + pending.len() > MAX_PATH_BYTES || at.cost > MAX_PATH_BYTES * MAX_PATH_BYTES {
+                at.problem = Some("it is too long once its links are followed".to_owned());
+            } else if self.hidden.contains(&at.path) {
                 at.problem = Some(format!("the login cannot examine {}", at.path));
             } else if at.links.len() == MAX_LINKS {
                 at.problem = Some("its links form a loop".to_owned());

@@ -32,6 +32,11 @@ pub fn parent(path: &str) -> &str {
     }
 }
 
+/// A clean absolute path, then each folder around it.
+pub fn with_ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| Some(parent(path)).filter(|_| *path != "/"))
+}
+
 pub fn base_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }

@@ -27,8 +27,14 @@ pub fn printable(text: &str) -> String {
     escape(text, &['\n', '\t'])
 }
 
+/// Bytes that are not UTF-8 become `\xNN`, so that two different texts never look alike.
+pub fn escape_invalid(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
 pub fn is_unseen(c: char) -> bool {
     c.is_control()
+        || matches!(c, '\u{ad}' | '\u{180e}' | '\u{e0000}'..='\u{e007f}')
         || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
@@ -109,6 +115,11 @@ pub fn duration(text: &str) -> Option<std::time::Duration> {
 
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// One hash of many texts, none of which holds a NUL.
+pub fn sha256_of_all(texts: impl Iterator<Item = String>) -> String {
+    hex::encode(texts.fold(Sha256::new(), |hasher, text| hasher.chain_update(text).chain_update([0])).finalize())
 }
 
 /// `bytes` unguessable bytes, in hex.

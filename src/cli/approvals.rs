@@ -35,7 +35,9 @@ pub async fn run(command: Command, config: &Origin, json: bool) -> Result<Status
     let answered = approvals.answer(&id, &answer, |event| record(&storage, event).map_err(std::io::Error::other)).await;
     store.ship(&storage).await;
     let Some(ask) = answered? else {
-        say!("there is no ask {id}; it may have expired, been used, or been voided by a lock");
+        say!(
+            "there is no ask {id}; it may have expired, been used, or been voided by a lock or by a change to its inputs"
+        );
         return Ok(Status::Failed);
     };
     print(&ask.question());

@@ -45,7 +45,8 @@ pub async fn lock(config: &Origin, Scope { server, agent }: Scope, kill: bool) -
         is_complete = false;
     }
     say!("locked {}", describe(&lock));
-    Approvals(store.clone()).void(|ask| ask.is_under(&lock)).await?;
+    let voided = Approvals(store.clone()).void(|ask| ask.is_under(&lock)).await;
+    is_complete &= voided.inspect_err(|error| say!("the lock holds, but its asks were not voided: {error}")).is_ok();
     let event = Event::Lock { server: lock.server.clone(), agent: lock.agent.clone(), kill, by: platform::operator() };
     let recorded =
         record(&storage, &event).inspect_err(|error| say!("the lock holds, but could not be recorded: {error}"));
@@ -68,7 +69,7 @@ async fn jobs_under(lock: &Lock, store: &Store) -> crate::error::Result<Vec<Note
     let is_under = |Note { label, added, .. }: &Note| {
         added.iter().map(|added| &added.like).chain([&label.server]).any(|server| lock.covers(server, &label.agent))
     };
-    Ok(Notes(store.clone()).all().await?.into_iter().filter(|note| note.may_run() && is_under(note)).collect())
+    Ok(Notes(store.clone()).all().await?.into_iter().filter(|note| !note.is_surely_over() && is_under(note)).collect())
 }
 
 /// No gateway carries them, so they are killed from here, in the names of their agents.
@@ -87,7 +88,7 @@ async fn kill_background_jobs(config: &Origin, store: Store, lock: &Lock) -> Res
         call.passes_locks = true;
         let reply = gateway.call(&mut call).await;
         say!("{} on {}: {}", label.id, label.server, reply.fields["message"].as_str().unwrap_or_default());
-        reply.error.is_none() && reply.fields["killConfirmed"] != false
+        reply.error.is_none() && reply.fields["killConfirmed"] != false && reply.fields["state"] != "running"
     };
     // With no reload meanwhile, which would drop the servers that were added on other replicas.
     let killed = futures::future::join_all(notes.into_iter().map(kill)).await;

@@ -111,7 +111,7 @@ fn suggest_rules(policy: &Policy, mut reader: Reader, times: u64, json: bool) ->
     }
     for of_server in repeated.chunk_by(|a, b| a.server == b.server) {
         if let Some(server) = policy.config.named(&of_server[0].server) {
-            super::print(&format!("\n{}", suggest::as_config(policy, server, of_server)));
+            super::print(&format!("\n{}", suggest::as_config(server, of_server)));
         }
     }
     firm.iter().for_each(|(rule, count)| say!("# No entry is suggested for {count} calls: {rule}"));

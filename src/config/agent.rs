@@ -50,9 +50,11 @@ impl Agent {
             && self.rules.servers.iter().any(|selector| selector.governs(server))
     }
 
-    /// A remote agent gets the same answer for another's server as for one that does not exist.
+    /// A remote agent gets the same answer for another's server as for one that does not exist. And no
+    /// agent learns the address of one that another has added.
     pub fn check_visible(&self, name: &str, server: Option<&Server>) -> Result<()> {
-        if !self.is_remote() || server.is_some_and(|server| self.may_use(server)) {
+        let is_added = server.is_some_and(|server| server.added.as_ref().is_some_and(|added| added.agent != self.name));
+        if !(self.is_remote() || is_added) || server.is_some_and(|server| self.may_use(server)) {
             return Ok(());
         }
         let message = format!("`{}` is not among the servers of agent `{}`", excerpt(name), self.name);

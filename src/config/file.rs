@@ -110,7 +110,7 @@ pub struct Oidc {
     pub user_claim: Option<String>,
     /// The claim that lists groups; dots lead into objects. Default: `groups`
     pub groups_claim: Option<String>,
-    /// What clients are told to ask for
+    /// What clients are told to ask for, and a token has to hold
     #[serde(default)]
     pub scopes: Vec<String>,
 }
@@ -263,6 +263,11 @@ pub struct Server {
     pub transport: Option<Transport>,
     /// For a whole call with no `timeout` of its own, waiting included. Default: `"30s"`
     pub command_timeout: Option<Span>,
+    /// A ceiling on a call's own `timeout`, and on how long a job lasts. Default: `"1h"` for a line that only reads, else
+    /// a day
+    pub max_timeout: Option<Span>,
+    /// For each stage that only reads. Default: a quarter of the host's memory
+    pub memory_limit: Option<Size>,
     /// To connect and log in. Default: `"30s"`
     pub connection_timeout: Option<Span>,
     /// For a file tool; it starts again whenever the call makes progress. Default: `"5m"`
@@ -364,6 +369,24 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+/// An amount of memory: `"512MiB"`, or a number of bytes.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Size(pub u64);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // With less, hardly a program starts, so the unit was most likely left out.
+        const SMALLEST: u64 = 1024 * 1024;
+        let bytes = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Integer(bytes) => u64::try_from(bytes).ok(),
+            toml::Value::String(text) => text.parse::<bytesize::ByteSize>().ok().map(|size| size.0),
+            _ => None,
+        };
+        let size = bytes.filter(|bytes| (SMALLEST..1 << 60).contains(bytes)).map(Self);
+        size.ok_or_else(|| de::Error::custom(r#"expected a size of at least 1 MiB, such as "512MiB" or "2GB""#))
+    }
+}
+
 /// What the reference calls the values that have a form of their own.
 macro_rules! described_as {
     ($($name:literal: $($type:ty),+;)*) => {$($(
@@ -386,5 +409,6 @@ described_as! {
     "selector": Selector;
     "secret": Secret;
     "time": Span;
+    "size": Size;
     "string": AgentSocket, HostKeyPin;
 }

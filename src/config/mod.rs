@@ -119,9 +119,15 @@ impl Config {
     /// The servers that `targets` picks, in the config's order. One that is named but not the agent's
     /// is among them, so that the policy refuses it.
     pub fn targets<'a>(&'a self, targets: &[String], agent: &'a Agent) -> Result<Vec<&'a Arc<Server>>> {
+        let is_pattern = |target: &str| target.starts_with("tag:") || target.contains(['*', '?', '[', '{']);
         let mut picked = BTreeSet::new();
+        // The first that fails is named, whether it is hidden or does not exist.
+        if targets.iter().any(|target| self.named(target).is_none()) {
+            let mut names = targets.iter().filter(|target| !is_pattern(target));
+            names.try_for_each(|name| agent.check_visible(name, self.named(name).map(Arc::as_ref)))?;
+        }
         for target in targets {
-            if self.named(target).is_some() || !(target.starts_with("tag:") || target.contains(['*', '?', '[', '{'])) {
+            if self.named(target).is_some() || !is_pattern(target) {
                 picked.insert(self.by_name[&self.server(Some(target), agent)?.name]);
                 continue;
             }

@@ -206,6 +206,21 @@ impl DeniedGlob {
     pub fn is_match(&self, path: &str) -> bool {
         self.globs.is_match(path)
     }
+
+    /// False only if its own start rules that out.
+    pub fn may_match_below(&self, folder: &str) -> bool {
+        let is_literal = |name: &&str| !name.contains(['*', '?', '[', '{', '\\']);
+        let mut pairs = path::names(&self.text).take_while(is_literal).zip(path::names(folder));
+        !self.text.starts_with('/') || pairs.all(|(own, theirs)| own == theirs)
+    }
+
+    /// A pattern for `find -name` that fits at least the topmost folders whose entries it denies.
+    pub fn last_name(&self) -> &str {
+        let is_any = |name: &&str| matches!(*name, "*" | "**");
+        let mut names = path::names(&self.text).rev().peekable();
+        names.next_if(is_any);
+        names.next().filter(|_| !self.text.contains('{')).unwrap_or("*")
+    }
 }
 
 /// Globs over host paths, where `*` stays within one name.

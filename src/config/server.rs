@@ -56,6 +56,8 @@ pub struct Server {
     pub pre_connect: bool,
     pub reuse_shells: bool,
     pub command_timeout: Duration,
+    pub max_timeout: Option<Duration>,
+    pub memory_limit: Option<u64>,
     pub sftp_timeout: Duration,
     pub result_bytes: usize,
     pub max_output_bytes: u64,
@@ -146,6 +148,8 @@ impl Server {
             has_agent_folders: false,
             reuse_shells: pick!(transport) != Some(Transport::Exec),
             command_timeout: layers.time(|it| it.command_timeout, 30),
+            max_timeout: layers.count(|it| it.max_timeout.map(|span| span.0)),
+            memory_limit: pick!(memory_limit).map(|size| size.0),
             sftp_timeout: layers.time(|it| it.sftp_timeout, 300),
             result_bytes: layers.count(|it| it.result_bytes).unwrap_or(16 * 1024).min(8 * 1024 * 1024),
             name,
@@ -169,6 +173,47 @@ impl Server {
                 Err("a `sudo_password` cannot be passed through a `command_template`")
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A config line that adds `more` to a list of grants, and keeps what it holds now. Nothing for another key.
+    pub fn line_with(&self, key: &str, more: &[&str]) -> Option<String> {
+        let entries = self.entries(key)?.into_iter().chain(more.iter().copied());
+        Some(format!("{key} = {}", toml::Value::from(entries.collect::<Vec<_>>())))
+    }
+
+    pub fn entries(&self, key: &str) -> Option<Vec<&str>> {
+        fn texts<T>(list: &[T], text: fn(&T) -> &str) -> Option<Vec<&str>> {
+            Some(list.iter().map(text).collect())
+        }
+        match key {
+            "whitelist" => texts(&self.whitelist, |pattern| &pattern.text),
+            "sudo_whitelist" => texts(&self.sudo_whitelist, |pattern| &pattern.text),
+            "sudo_users" => texts(&self.sudo_users, |user| user),
+            "allowed_remote_paths" => texts(&self.allowed_remote_paths, |root| &root.0),
+            "listable_remote_paths" => texts(&self.listable_remote_paths, |root| &root.0),
+            "writable_remote_paths" => texts(&self.writable_remote_paths, |root| &root.0),
+            "sudo_remote_paths" => texts(&self.sudo_remote_paths, |root| &root.0),
+            "allowed_local_paths" => texts(&self.allowed_local_paths, |root| &root.written),
+            "allowed_forwards" => texts(&self.allowed_forwards, |pattern| &pattern.text),
+            "allowed_reverse_forwards" => texts(&self.allowed_reverse_forwards, |pattern| &pattern.text),
+            "allowed_binds" => texts(&self.allowed_binds, |pattern| &pattern.text),
+            "manageable_hosts" => texts(&self.manageable_hosts, |glob| &glob.text),
+            _ => None,
+        }
+    }
+
+    /// Setting two keys changes the default of another. This line keeps that one as it is.
+    pub fn line_beside(&self, key: &str) -> Option<String> {
+        let is_default = |key| self.defaulted_roots.contains(&key);
+        match key {
+            "whitelist" if !self.names_profile && self.profile != Profile::Locked => {
+                Some(format!("profile = \"{}\"", self.profile))
+            }
+            "allowed_remote_paths" if is_default("allowed_remote_paths") && is_default("listable_remote_paths") => {
+                self.line_with("listable_remote_paths", &[])
+            }
+            _ => None,
         }
     }
 

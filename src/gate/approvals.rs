@@ -32,8 +32,11 @@ pub struct Ask {
     pub tool: String,
     /// The rendered line, or the effects.
     pub what: String,
-    /// Why the policy asks.
+    /// Why the policy asks, one reason to a line.
     pub why: String,
+    /// The paths in which a change voids it, each with its host's address.
+    #[serde(default)]
+    pub inputs: Vec<(String, String)>,
     /// The agent's own words.
     pub reason: Option<String>,
     pub lifetime: Duration,
@@ -68,7 +71,7 @@ impl Ask {
             self.agent,
             self.tool,
             self.server,
-            one_line(&self.why)
+            printable(&self.why)
         )
     }
 
@@ -108,14 +111,18 @@ impl Approvals {
         loop {
             let stored = self.0.get(SHELF, &name).await?;
             let Some(mut ask) = stored.as_deref().and_then(read) else {
-                if self.list().await?.iter().filter(|other| other.agent == new.agent).count() >= MAX_PENDING {
-                    let message = format!("{MAX_PENDING} asks are pending already");
-                    return Err(io::Error::new(io::ErrorKind::QuotaExceeded, message));
+                let value = serde_json::to_vec(&new)?;
+                // This also removes an expired ask of the same name.
+                self.check_room(&new.agent, 1).await?;
+                if !self.0.swap(SHELF, &name, None, Some(&value)).await? {
+                    continue;
                 }
-                match self.0.swap(SHELF, &name, None, Some(&serde_json::to_vec(&new)?)).await? {
-                    true => return Ok(new),
-                    false => continue,
+                // Another gateway may have taken the last place meanwhile.
+                if let Err(full) = self.check_room(&new.agent, 0).await {
+                    self.0.swap(SHELF, &name, Some(&value), None).await?;
+                    return Err(full);
                 }
+                return Ok(new);
             };
             let counts = |(token, answer): &&(String, Answer)| {
                 *token == ask.token && (ask.note.answer.is_none() || !answer.approve)
@@ -127,6 +134,16 @@ impl Approvals {
                 return Ok(ask);
             }
         }
+    }
+
+    async fn check_room(&self, agent: &str, more: usize) -> io::Result<()> {
+        if self.list().await?.iter().filter(|ask| ask.agent == agent).count() + more > MAX_PENDING {
+            return Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                format!("{MAX_PENDING} asks are pending already"),
+            ));
+        }
+        Ok(())
     }
 
     /// Answers from outside the client. The answer takes effect only once `record` has succeeded.

@@ -11,8 +11,12 @@ use super::{Ask, Call, Gate, Round};
 use crate::audit::{ApprovalNote, Event};
 use crate::effect::Decision;
 use crate::error::{Code, Error, Result};
-use crate::policy::Verdict;
-use crate::text::{random_hex, sha256_hex};
+use crate::path;
+use crate::policy::{SHOWN_ASKS, Verdict};
+use crate::text::{excerpt, one_line, random_hex, sha256_hex, sha256_of_all};
+
+/// Of what an ask says. All pending ones are read at once.
+const MAX_TEXT_BYTES: usize = 192 * 1024;
 
 /// One ask for all the servers of a call, and the digests of their own asks that it stands for.
 pub struct JointAsk {
@@ -23,19 +27,20 @@ pub struct JointAsk {
 impl Gate {
     /// Asks once for all these rounds. Says whether that is approved; admitting each then uses the answer.
     pub async fn ask_jointly(&self, call: &mut Call, rounds: &mut [Round<'_>]) -> Result<bool> {
-        let why = rounds.iter_mut().find_map(|round| self.judge(call, round).refusal);
-        let why = why.map_or_else(String::new, |refusal| refusal.message);
-        let asks: Vec<Ask> = rounds.iter().map(|round| self.ask(call, round, &why)).collect();
+        let mut asks = Vec::new();
+        for round in rounds {
+            let verdict = self.judge(call, round);
+            asks.push(self.ask(call, round, &verdict));
+        }
         let Some(first) = asks.first() else { return Ok(true) };
-        let mut alike: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        asks.iter().for_each(|ask| alike.entry(&ask.what).or_default().push(&ask.server));
-        let parts: Vec<_> = alike.iter().map(|(what, servers)| format!("on {}:\n{what}", servers.join(", "))).collect();
         let digests: BTreeSet<String> = asks.iter().map(|ask| ask.digest.clone()).collect();
         let joint = Ask {
             digest: sha256_hex(json!(digests).to_string()),
             server: asks.iter().map(|ask| ask.server.as_str()).collect::<Vec<_>>().join(", "),
             servers: asks.iter().flat_map(|ask| ask.servers.iter().chain([&ask.server])).cloned().collect(),
-            what: parts.join("\n"),
+            what: by_server(&asks, |ask| &ask.what),
+            why: by_server(&asks, |ask| &ask.why),
+            inputs: asks.iter().flat_map(|ask| ask.inputs.clone()).collect(),
             ..first.clone()
         };
         let ask = self.settle(joint, call).await?;
@@ -50,6 +55,7 @@ impl Gate {
         }
         let record = |event: &Event| self.log.append(event).map(drop);
         let (token, problem) = (ask.token.clone(), "it needs approval, but the ask could not be stored");
+        let _alone = self.asking.lock().await;
         match self.approvals.settle(ask, call.answer.as_ref(), record).await {
             Ok(ask) if ask.token == token => {
                 self.announce(&ask, &self.policy().config);
@@ -71,7 +77,7 @@ impl Gate {
         verdict: &mut Verdict,
     ) -> Option<ApprovalNote> {
         let refusal = verdict.refusal.take()?;
-        let ask = match self.settle(self.ask(call, round, &refusal.message), call).await {
+        let ask = match self.settle(self.ask(call, round, verdict), call).await {
             Ok(ask) => ask,
             Err(error) => {
                 verdict.refusal = Some(error);
@@ -91,36 +97,48 @@ impl Gate {
                     .hint("Do not try it another way."),
             );
         } else {
-            let hint = format!(
+            let mut hint = format!(
                 "Nothing ran. A person can run `sshgate approvals approve {id}` in a terminal; then repeat this exact call."
             );
+            if !round.plan.inputs.is_empty() {
+                let inputs = round.plan.inputs.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+                hint += &format!(" Any change in {} until then voids the approval.", excerpt(&inputs));
+            }
             verdict.refusal = Some(refusal.with("approval", id).hint(hint));
             call.pending = Some(ask);
         }
         Some(note)
     }
 
-    fn ask(&self, call: &Call, round: &Round, why: &str) -> Ask {
-        let mut args = call.args.clone();
-        let reason = args.remove("reason");
-        args.remove("connectionName");
-        let what = round.plan.describe();
-        let mut covered = json!([
-            round.agent.name,
-            round.server.name,
-            round.server.added,
-            call.tool,
-            args,
-            round.plan.effects,
-            round.plan.particulars(),
-            round.policy.hash
-        ]);
-        covered.sort_all_objects();
+    /// Voids the asks, answered or not, whose inputs this round is about to change.
+    pub(super) async fn void_outdated_asks(&self, round: &Round<'_>) -> Result<()> {
+        if round.plan.changed_paths().next().is_none() {
+            return Ok(());
+        }
+        let host = round.server.login.address().to_string();
+        let is_changed = |(on, input): &(String, String)| {
+            *on == host && round.plan.changed_paths().any(|changed| path::overlap(changed, input))
+        };
+        let voided = self.approvals.void(|ask| ask.inputs.iter().any(is_changed)).await;
+        voided.map_err(|error| self.store.failure("the approvals that it would outdate cannot be voided", error))
+    }
+
+    fn ask(&self, call: &Call, round: &Round, verdict: &Verdict) -> Ask {
+        let is_covered = |(name, _): &(&String, &Value)| !matches!(name.as_str(), "reason" | "connectionName");
+        let mut args =
+            Value::Object(call.args.iter().filter(is_covered).map(|(k, v)| (k.clone(), v.clone())).collect());
+        args.sort_all_objects();
+        let (plan, server) = (&round.plan, round.server);
+        let caller = json!([round.agent.name, server.name, server.added, call.tool, round.policy.hash]);
+        let covered = [caller, args, json!(plan.particulars(&round.facts))].map(|part| part.to_string());
+        let effects = plan.effects.iter().map(|effect| json!(effect).to_string());
+        let mut reasons: Vec<String> = verdict.asks.iter().take(SHOWN_ASKS).map(|ask| one_line(&ask.reason)).collect();
+        reasons.extend((verdict.asks.len() > SHOWN_ASKS).then(|| "NOT SHOWN: further reasons".to_owned()));
         let lifetime = round.policy.config.approval_lifetime;
         Ask {
             note: ApprovalNote { id: random_hex(4), answer: None, by: None, via: None },
             token: random_hex(16),
-            digest: sha256_hex(covered.to_string()),
+            digest: sha256_of_all(covered.into_iter().chain(effects)),
             policy: round.policy.hash.clone(),
             call: call.id.clone(),
             agent: round.agent.name.clone(),
@@ -128,14 +146,33 @@ impl Gate {
             servers: vec![round.server.rules_name().to_owned()],
             tool: call.tool.clone(),
             // Otherwise an agent could hide a command from the approver by dressing it as a password.
-            what: self.redactor.configured_secrets_only(&what),
-            why: self.redactor.text(why).into_owned(),
-            reason: reason
-                .as_ref()
+            what: self.redactor.configured_secrets_only(&bounded(plan.describe(&round.facts, verdict))),
+            why: self.redactor.narrowly(&bounded(reasons.join("\n"))).into_owned(),
+            inputs: plan.inputs.iter().map(|input| (server.login.address().to_string(), input.clone())).collect(),
+            reason: call
+                .args
+                .get("reason")
                 .and_then(Value::as_str)
                 .map(|reason| Abridger::new(&self.redactor).text(reason, 500)),
             lifetime,
             expires: Timestamp::now() + lifetime,
         }
+    }
+}
+
+/// Each different text once, under its servers.
+fn by_server(asks: &[Ask], text: fn(&Ask) -> &str) -> String {
+    let mut alike: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for ask in asks.iter().filter(|ask| !text(ask).is_empty()) {
+        alike.entry(text(ask)).or_default().push(&ask.server);
+    }
+    let parts: Vec<_> = alike.iter().map(|(text, servers)| format!("on {}:\n{text}", servers.join(", "))).collect();
+    bounded(parts.join("\n"))
+}
+
+fn bounded(text: String) -> String {
+    match text.floor_char_boundary(MAX_TEXT_BYTES) {
+        end if end < text.len() => format!("{}\nNOT SHOWN: {} more bytes of this ask", &text[..end], text.len() - end),
+        _ => text,
     }
 }

@@ -1,7 +1,9 @@
 //! One tool call, from its arrival to its reply.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -34,7 +36,8 @@ pub struct Call {
     pub id: String,
     pub caller: Caller,
     pub tool: String,
-    pub args: Map<String, Value>,
+    /// Shared, since a call on many servers is forked for each.
+    pub args: Arc<Map<String, Value>>,
     pub cancelled: CancellationToken,
     /// The client's answer to an earlier ask, with that ask's token.
     pub answer: Option<(String, Answer)>,
@@ -45,6 +48,8 @@ pub struct Call {
     pub began: Instant,
     /// Its last decision gave a permit, so it is owed an outcome.
     pub(super) has_permit: bool,
+    /// The servers for which the log has a refusal of it, also from its forks.
+    pub(super) refused_on: Arc<Mutex<HashSet<String>>>,
     /// Set only by `sshgate lock --kill`, whose own lock must not stop it.
     pub passes_locks: bool,
     pub(super) joint: Option<Arc<JointAsk>>,
@@ -56,13 +61,14 @@ impl Call {
             id: random_hex(8),
             caller,
             tool,
-            args,
+            args: args.into(),
             cancelled,
             answer: None,
             pending: None,
             progress: watch::Sender::default(),
             began: Instant::now(),
             has_permit: false,
+            refused_on: Arc::default(),
             passes_locks: false,
             joint: None,
         }
@@ -78,8 +84,22 @@ impl Call {
 
     /// The same call, for one of its servers.
     pub fn fork(&self) -> Self {
-        let fresh = Self::new(self.caller.clone(), self.tool.clone(), self.args.clone(), self.cancelled.clone());
-        Self { id: self.id.clone(), answer: self.answer.clone(), ..fresh }
+        let fresh = Self::new(self.caller.clone(), self.tool.clone(), Map::new(), self.cancelled.clone());
+        Self {
+            id: self.id.clone(),
+            args: self.args.clone(),
+            answer: self.answer.clone(),
+            refused_on: self.refused_on.clone(),
+            ..fresh
+        }
+    }
+
+    pub fn has_permit(&self) -> bool {
+        self.has_permit
+    }
+
+    pub fn is_refused_on(&self, server: &str) -> bool {
+        self.refused_on.lock().contains(server)
     }
 
     /// Lets it use the answer that `whole` got for all its servers.

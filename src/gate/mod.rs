@@ -46,6 +46,8 @@ pub struct Gate {
     /// The last record that the store is known to have.
     shipped: parking_lot::Mutex<u64>,
     approvals: Approvals,
+    /// Held while an ask is stored, so that those which come together are counted one by one.
+    asking: tokio::sync::Mutex<()>,
     announcements: TaskTracker,
     locks: Arc<Locks>,
     reloading: tokio::sync::Mutex<()>,
@@ -60,6 +62,8 @@ pub struct Round<'a> {
     pub facts: Facts,
     /// The facts are about to be gathered again, so no approval should be spent on them.
     pub is_provisional: bool,
+    /// No other call can change the plan's inputs any more.
+    pub holds_inputs: bool,
 }
 
 impl Gate {
@@ -75,6 +79,7 @@ impl Gate {
             redactor,
             reloading: Default::default(),
             approvals: Approvals(store.clone()),
+            asking: Default::default(),
             announcements: TaskTracker::new(),
             locks: Arc::new(Locks::new(store.clone())),
             store,
@@ -114,18 +119,25 @@ impl Gate {
             return Err(self.refuse(call, round.policy, Some((round.server, &round.facts)), error));
         }
         let mut verdict = self.judge(call, &mut round);
-        let Round { policy, agent, server, ref facts, is_provisional, .. } = round;
-        if verdict.decision == Decision::Ask {
-            round.plan.questions.extend(round.plan.for_approver.take());
+        let Round { policy, agent, server, ref facts, is_provisional, holds_inputs, .. } = round;
+        let is_asked = verdict.decision == Decision::Ask;
+        if is_asked {
+            round.plan.prepare_approval(facts);
         }
         let plan = &round.plan;
         // A person approves resolved effects, so an ask first waits for the host's facts.
         let lacks_facts = is_provisional
             || !plan.questions.is_empty()
-            || (verdict.decision == Decision::Ask && !facts.unexamined(&plan.routes).is_empty());
+            || (is_asked && !(holds_inputs && facts.unexamined(&plan.routes).is_empty()));
         let mut approval = None;
-        if verdict.decision == Decision::Ask && !lacks_facts {
+        if is_asked && !lacks_facts {
             approval = self.seek_approval(call, &round, &mut verdict).await;
+        }
+        if verdict.decision == Decision::Allow
+            && !lacks_facts
+            && let Err(error) = self.void_outdated_asks(&round).await
+        {
+            return Err(self.refuse(call, policy, Some((server, facts)), error));
         }
         let grant = match verdict.decision {
             Decision::Allow | Decision::Ask if lacks_facts => Some(Grant::Look),
@@ -137,7 +149,7 @@ impl Gate {
         let event =
             Judgement { call, policy, place, plan, verdict: &verdict, permit: grant, approval }.event(&self.redactor);
         call.has_permit = false;
-        let Some(grant) = grant else { return Err(self.record_refusal(&event, verdict)) };
+        let Some(grant) = grant else { return Err(self.record_refusal(call, Some(server), &event, verdict)) };
         self.log.append_durably(&event).await.map_err(|error| {
             tracing::error!("the audit log cannot be written: {error}");
             Code::AuditUnavailable.error(format!("the audit log cannot be written, so nothing ran: {error}"))
@@ -146,6 +158,7 @@ impl Gate {
         let terms = Terms {
             began: call.began,
             passes_locks: call.passes_locks,
+            is_asked,
             plan: round.plan,
             server: server.clone(),
             facts: round.facts,
@@ -170,7 +183,7 @@ impl Gate {
         let verdict = Verdict::refused(if is_denial { error.with("decision", "deny") } else { error });
         let judgement = Judgement { call, policy, place, plan: None, verdict: &verdict, permit: None, approval: None };
         let event = judgement.event(&self.redactor);
-        self.record_refusal(&event, verdict)
+        self.record_refusal(call, place.map(|(server, _)| server), &event, verdict)
     }
 
     /// Records how the call ended, if it got a permit. Says whether the log is now complete.
@@ -197,7 +210,8 @@ impl Gate {
         Abridger::new(&self.redactor).value(result, OUTCOME_BUDGET)
     }
 
-    fn record_refusal(&self, event: &Event, verdict: Verdict) -> Error {
+    fn record_refusal(&self, call: &Call, server: Option<&Server>, event: &Event, verdict: Verdict) -> Error {
+        call.refused_on.lock().extend(server.map(|server| server.name.clone()));
         let refusal = verdict.refusal.unwrap_or_else(|| Code::PolicyDenied.error("denied"));
         match self.log.append(event) {
             Ok(_) => refusal,

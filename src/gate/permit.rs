@@ -39,6 +39,7 @@ pub struct Terms {
     pub(super) began: Instant,
     /// An operator's own call, which no lock stops.
     pub(super) passes_locks: bool,
+    pub(super) is_asked: bool,
     pub(super) cancelled: CancellationToken,
     pub(super) locks: Arc<Locks>,
     pub(super) progress: watch::Sender<Progress>,
@@ -74,6 +75,15 @@ impl Terms {
     /// Its name, if it is one of several who share this gateway.
     pub fn remote_agent(&self) -> Option<&str> {
         self.is_remote.then_some(&self.agent)
+    }
+
+    /// Whether the plan takes a person's approval.
+    pub fn is_asked(&self) -> bool {
+        self.is_asked
+    }
+
+    pub fn agent(&self) -> &str {
+        &self.agent
     }
 
     /// The facts that the plan was judged by.
@@ -181,7 +191,9 @@ impl Stop {
         let limit = if has_lived { terms.lifetime() } else { terms.plan.timeout(&terms.server) }.as_secs_f64();
         match self {
             Self::Timeout if terms.plan.command().is_some() => {
-                Code::CommandTimeout.error(format!("timed out after {limit} s {detail}"))
+                let is_at_ceiling = terms.plan.command().is_some_and(|command| command.is_at_ceiling);
+                let ceiling = if is_at_ceiling { ", the server's max_timeout," } else { "" };
+                Code::CommandTimeout.error(format!("timed out after {limit} s{ceiling} {detail}"))
             }
             Self::Timeout => Code::OperationTimeout.error(format!("timed out after {limit} s {detail}")),
             Self::Cancelled => Code::Cancelled.error(format!("cancelled {detail}")),

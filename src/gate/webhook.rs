@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Ask, Gate};
 use crate::config::{Config, Secret};
-use crate::text::shorten;
+use crate::text::{printable, shorten};
 use crate::web;
 
 /// The waits before each try.
@@ -20,8 +20,11 @@ impl Gate {
     /// The call does not wait for it.
     pub(super) fn announce(&self, ask: &Ask, config: &Config) {
         // Another party's service gets no more than the log does.
-        let what = self.redactor.narrowly(&ask.what);
-        let ask = Ask { what: shorten(&what, PLAIN_BYTES).into_owned(), ..ask.clone() };
+        let mut what = shorten(&self.redactor.narrowly(&ask.what), PLAIN_BYTES).into_owned();
+        if what != ask.what {
+            what.insert_str(0, "NOT SHOWN here: parts that are redacted or cut; see `sshgate approvals list`\n");
+        }
+        let ask = Ask { what, ..ask.clone() };
         let forms: [fn(&Ask) -> Value; 2] = [plain, for_slack];
         for (url, form) in [&config.webhook, &config.slack_webhook].into_iter().zip(forms) {
             if let Some(url) = url.clone() {
@@ -47,9 +50,13 @@ fn for_slack(ask: &Ask) -> Value {
         };
         json!({"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}})
     };
+    // The reasons come last, so a long ask would push them out of its block.
+    let mut blocks = vec![block(&ask.question())];
+    blocks.extend((ask.question().len() > SLACK_BYTES).then(|| block(&printable(&ask.why))));
+    blocks.push(block(&format!("Until {:.0}, run: {}", ask.expires, command(ask))));
     json!({
         "text": format!("sshgate: ask {} waits for approval", ask.note.id),
-        "blocks": [block(&ask.question()), block(&format!("Until {:.0}, run: {}", ask.expires, command(ask)))],
+        "blocks": blocks,
         "unfurl_links": false,
         "unfurl_media": false,
     })

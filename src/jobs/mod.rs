@@ -1,5 +1,6 @@
 //! What outlives its call: jobs and forwards. Each belongs to the agent that made it.
 
+mod claim;
 mod forwards;
 mod notes;
 mod page;
@@ -15,6 +16,7 @@ use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use claim::Claim;
 pub use forwards::{Forward, Forwards};
 pub use notes::{Note, Notes};
 pub use page::{Paging, show};

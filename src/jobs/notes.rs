@@ -5,7 +5,8 @@ use std::io;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{End, Label};
+use super::{Claim, End, Label, State};
+use crate::config::Server;
 use crate::error::{Error, Result};
 use crate::ssh::RETENTION;
 use crate::store::Store;
@@ -22,8 +23,8 @@ pub struct Note {
     pub cap: u64,
     /// When its host ends it, at the latest.
     pub deadline: Timestamp,
-    /// The writable roots that it uses. No link may be moved in them meanwhile.
-    pub roots: Vec<String>,
+    #[serde(flatten)]
+    pub claim: Claim,
     /// Set once it has been seen to end.
     pub end: Option<End>,
 }
@@ -31,6 +32,15 @@ pub struct Note {
 impl Note {
     pub fn may_run(&self) -> bool {
         self.end.is_none() && self.deadline > Timestamp::now()
+    }
+
+    /// Whether nothing of it can be left. Its deadline does not show that, since its timer may have failed.
+    pub fn is_surely_over(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.state != State::Unknown)
+    }
+
+    pub fn blocks(&self, wanted: &Claim, server: &Server) -> bool {
+        (self.label.server == server.name || self.claim.host == wanted.host) && self.claim.excludes(wanted)
     }
 }
 

@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 use tar::EntryType;
 
 use crate::error::{Code, Error, Result};
-use crate::facts::{Entry, Kind, Listing, MAX_ENTRIES};
+use crate::facts::{Entry, Kind, Listing, MAX_ENTRIES, MAX_PATH_BYTES, Tally};
 use crate::plan::Format;
 
 /// The most that an archive may hold, packed or unpacked.
@@ -19,13 +19,19 @@ pub const MAX_BYTES: u64 = 4 << 30;
 /// tar keeps a member's long name in memory, however long its header says that it is.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
+/// A zip's whole directory is held in memory, at several times its size.
+const MAX_DIRECTORY_BYTES: u64 = 24 << 20;
+
 pub fn too_large() -> Error {
-    Code::LimitExceeded.error(format!("an archive may hold up to {MAX_ENTRIES} members and {} GiB", MAX_BYTES >> 30))
+    let gibibytes = MAX_BYTES >> 30;
+    Code::LimitExceeded
+        .error(format!("an archive may hold up to {gibibytes} GiB and {MAX_ENTRIES} members, or fewer with long names"))
 }
 
 /// Writes the members' bytes one after the other into `spool`. The format is told by the content.
 pub fn unpack(mut archive: &File, spool: File) -> Result<Listing> {
-    let mut members = Members { entries: Vec::new(), spool: BufWriter::new(&spool), length: 0 };
+    let mut members =
+        Members { entries: Vec::new(), spool: BufWriter::new(&spool), length: 0, tally: Tally::default() };
     let mut magic = [0; 4];
     let unpacked =
         archive.rewind().and_then(|()| archive.read_exact(&mut magic)).and_then(|()| archive.rewind()).and_then(|()| {
@@ -52,6 +58,7 @@ struct Members<'a> {
     entries: Vec<Entry>,
     spool: BufWriter<&'a File>,
     length: u64,
+    tally: Tally,
 }
 
 /// Lets the reader behind it be limited anew for each member.
@@ -60,8 +67,15 @@ struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
-        self.1.set(self.1.get().checked_sub(length as u64).ok_or(io::ErrorKind::FileTooLarge)?);
-        Ok(length)
+        let left = self.1.get().checked_sub(length as u64);
+        self.1.set(left.unwrap_or(0));
+        left.map(|_| length).ok_or(io::ErrorKind::FileTooLarge.into())
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        self.0.seek(place)
     }
 }
 
@@ -72,7 +86,10 @@ impl Members<'_> {
             entry.size = io::copy(&mut content.take(MAX_BYTES - self.length + 1), &mut self.spool)?;
             self.length += entry.size;
         }
-        if self.length > MAX_BYTES || self.entries.len() == MAX_ENTRIES || entry.path.len() > 4096 {
+        let longest = entry.path.len().max(entry.target.as_deref().map_or(0, str::len));
+        // Its name is held a second time, for hard links to find it.
+        let is_counted = self.tally.add(&entry).and(self.tally.add_bytes(entry.path.len() / 2)).is_ok();
+        if self.length > MAX_BYTES || longest > MAX_PATH_BYTES || !is_counted {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         self.entries.push(entry);
@@ -81,7 +98,9 @@ impl Members<'_> {
 
     fn untar(&mut self, reader: impl Read) -> io::Result<()> {
         let ration = std::cell::Cell::new(MAX_HEADER_BYTES);
-        let mut archive = tar::Archive::new(Rationed(reader, &ration));
+        // Headers and padding count too, or a small archive could keep a thread inflating them for hours.
+        let total = std::cell::Cell::new(MAX_BYTES + MAX_ENTRIES as u64 * 4096);
+        let mut archive = tar::Archive::new(Rationed(Rationed(reader, &total), &ration));
         let mut places: HashMap<String, (u64, u64)> = HashMap::new();
         for member in archive.entries()? {
             let member = member?;
@@ -126,7 +145,11 @@ impl Members<'_> {
     }
 
     fn unzip(&mut self, archive: &File) -> io::Result<()> {
-        let mut archive = zip::ZipArchive::new(BufReader::new(archive))?;
+        let ration = std::cell::Cell::new(MAX_DIRECTORY_BYTES);
+        let mut archive = zip::ZipArchive::new(Rationed(BufReader::new(archive), &ration)).map_err(|error| {
+            if ration.get() == 0 { io::ErrorKind::FileTooLarge.into() } else { io::Error::from(error) }
+        })?;
+        ration.set(u64::MAX);
         for index in 0..archive.len() {
             let mut member = archive.by_index(index)?;
             let mode = member.unix_mode().filter(|mode| mode & 0o777 != 0).unwrap_or(if member.is_dir() {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::blocking;
 use crate::chunks::{self, CHUNK_BYTES, Chunks, Writing};
 use crate::error::{Code, Error, Result};
-use crate::facts::{Entry, Kind, Listing, MAX_ENTRIES, Stamp};
+use crate::facts::{Entry, Kind, Listing, Stamp, Tally, too_many_entries};
 use crate::gate::Terms;
 use crate::path::{self, Excludes};
 use crate::platform;
@@ -74,14 +74,16 @@ impl LocalFiles {
         Entry { path, kind, size: metadata.len(), mode, modified, ids, target, ..Entry::default() }
     }
 
-    pub fn folder(&self, folder: &str) -> io::Result<Vec<Entry>> {
+    pub fn folder(&self, folder: &str, tally: &Tally) -> io::Result<Vec<Entry>> {
         let describe = |item: io::Result<cap_std::fs::DirEntry>| {
             let item = item?;
-            Ok(self.describe(path::join(folder, &item.file_name().to_string_lossy()), &item.metadata()?))
+            let entry = self.describe(path::join(folder, &item.file_name().to_string_lossy()), &item.metadata()?);
+            tally.add(&entry).map_err(|_| io::ErrorKind::OutOfMemory)?;
+            Ok(entry)
         };
         let is_there =
             |found: &io::Result<Entry>| !found.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
-        self.handle.read_dir(self.inside(folder))?.map(describe).filter(is_there).take(MAX_ENTRIES + 1).collect()
+        self.handle.read_dir(self.inside(folder))?.map(describe).filter(is_there).collect()
     }
 
     pub(super) fn tree(&self, root: &str, exclude: &[String]) -> Result<Listing> {
@@ -90,19 +92,15 @@ impl LocalFiles {
             entries: Vec::from_iter(Some(self.entry(root)?).filter(|top| top.kind != Kind::Missing)),
             ..Listing::default()
         };
-        let mut next = 0;
+        let (mut next, tally) = (0, Tally::default());
         while let Some(entry) = listing.entries.get(next) {
             next += 1;
             if entry.kind == Kind::Folder && !excludes.cover(path::below(&entry.path, root).unwrap_or_default(), true) {
-                match self.folder(&entry.path) {
+                match self.folder(&entry.path, &tally) {
                     Ok(entries) => listing.entries.extend(entries),
+                    Err(error) if error.kind() == io::ErrorKind::OutOfMemory => return Err(too_many_entries()),
                     Err(_) => listing.partial = true,
                 }
-            }
-            if listing.entries.len() > MAX_ENTRIES {
-                return Err(Code::LimitExceeded
-                    .error(format!("the local folder holds more than {MAX_ENTRIES} entries"))
-                    .hint("Use `exclude`."));
             }
         }
         listing.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));

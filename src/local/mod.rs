@@ -9,8 +9,9 @@ use std::path::Path;
 
 pub use files::{LocalFiles, spool_chunks};
 
+use crate::chunks;
 use crate::error::{Code, Error, Result};
-use crate::facts::{Entry, Facts, Listing, Question, resolve_here};
+use crate::facts::{Entry, Facts, Kind, Listing, Question, resolve_here};
 use crate::gate::LookPermit;
 
 /// Answers the plan's local questions.
@@ -30,6 +31,15 @@ pub async fn look(permit: &LookPermit, state_dir: &Path, facts: &mut Facts) -> R
                 listing = permit
                     .unless_stopped("listing the local folder", blocking(move || files.tree(&root, &exclude)))
                     .await?;
+            }
+            Question::Input { path, shown, .. } => {
+                let files = LocalFiles::open(permit, path)?;
+                let entry = files.entry(path)?;
+                if entry.kind == Kind::File {
+                    let chunks = files.chunks(path, 0, entry.size)?;
+                    let read = async { chunks::as_input(entry, chunks, *shown, &|| permit.advance(0)).await };
+                    listing = permit.unless_stopped("hashing the local files", read).await?;
+                }
             }
             Question::LastSync(key) => listing
                 .entries

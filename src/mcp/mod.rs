@@ -2,24 +2,26 @@
 
 mod asking;
 pub mod http;
+mod lines;
 mod listing;
 
 use std::sync::{Arc, Once};
 
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Extensions, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
-    SubscriptionFilter,
+    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
+    ErrorCode, Extensions, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+    ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::error::Code;
 use crate::gate::{Call, Caller, Progress};
+use crate::json::{self, MAX_MESSAGE_BYTES};
+use crate::plan::TOOLS;
 use crate::tools::{Gateway, Reply};
-
-const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 
 const PROGRESS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(200);
 
@@ -35,7 +37,7 @@ pub async fn serve(
     let caller = Caller::new(agent, String::new());
     let _hang_up = caller.hung_up.clone().drop_guard();
     let handler = Handler { gateway, door: Door::Stdio(caller), announcing: Once::new() };
-    let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(MAX_MESSAGE_BYTES);
+    let transport = AsyncRwTransport::new_server(lines::bounded(input), output).with_max_line_length(MAX_MESSAGE_BYTES);
     match handler.serve(transport).await {
         Ok(service) => drop(service.waiting().await),
         Err(error) => tracing::info!("the client left before it had connected: {error}"),
@@ -144,11 +146,25 @@ impl ServerHandler for Handler {
         Ok(())
     }
 
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        Err(match request.method.as_str() {
+            lines::TOO_MANY_VALUES => ErrorData::invalid_request(json::limits(), None),
+            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),
+        })
+    }
+
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        if page.is_some_and(|page| page.cursor.is_some()) {
+            return Err(ErrorData::invalid_params("invalid cursor: the list of tools has one page", None));
+        }
         let mut result = ListToolsResult::with_all_items(listing::tools(
             &self.gateway.gate.policy(),
             &self.caller(&context.extensions)?.agent,
@@ -181,6 +197,11 @@ impl ServerHandler for Handler {
                 .zip(request.input_responses.and_then(|responses| asking::echoed_answer(responses, &call)));
         }
         let mut reply = self.call(&mut call, &context).await;
+        // The protocol's own error, once the call is on record.
+        if !TOOLS.iter().any(|tool| tool.name == call.tool) && reply.error == Some(Code::InvalidArgument) {
+            let message = reply.fields["message"].as_str().unwrap_or_default().to_owned();
+            return Err(ErrorData::invalid_params(message, Some(reply.fields)));
+        }
         if let Some(ask) = call.pending.take().filter(|_| may_ask && !is_repeat) {
             if asking::is_stateless(&context) {
                 return asking::input_required(&ask).map(CallToolResponse::InputRequired);

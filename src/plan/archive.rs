@@ -8,7 +8,7 @@ use super::draft::Touch;
 use super::{Action, Draft, Planner};
 use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
-use crate::facts::{Entry, Kind, Question};
+use crate::facts::{Entry, Kind, Question, Tally};
 use crate::path;
 use crate::text::excerpt;
 
@@ -140,9 +140,14 @@ impl Archive {
         }
         let newest = unpacked.entries.iter().map(|member| member.modified).max().unwrap_or_default();
         let implied = Entry { kind: Kind::Folder, mode: 0o755, modified: newest, ..Entry::default() };
+        let tally = Tally::default();
         for name in members.keys().cloned().chain([String::new()]).collect::<Vec<_>>() {
             let mut folder = parent_of(&name);
-            while !members.contains_key(folder) && members.len() <= crate::facts::MAX_ENTRIES {
+            while !members.contains_key(folder) {
+                tally.add(&Entry::missing(folder))?;
+                // Each of its folders is looked at for it.
+                draft.spend(folder.len() * path::names(folder).count() / 16);
+                draft.check_budget()?;
                 members.insert(folder.to_owned(), &implied);
                 folder = parent_of(folder);
             }

@@ -167,7 +167,9 @@ impl Batch {
                 draft.touch_below(&self.destination, &link_target(relative, target), &how.with(access));
             }
         }
-        self.changes.push(Change { path: relative.to_owned(), deed });
+        if draft.spend(relative.len()) {
+            self.changes.push(Change { path: relative.to_owned(), deed });
+        }
     }
 
     /// Adds the changes after which the destination holds `wanted`, which is in name order.
@@ -190,16 +192,20 @@ impl Batch {
         let mut blocked: HashSet<&str> = HashSet::new();
         let mut folders = Vec::new();
         for &(relative, entry) in wanted {
+            // Each of its folders is looked at for it.
+            draft.spend(relative.len() * path::names(relative).count() / 16);
+            draft.check_budget()?;
             if path::is_partial(relative) || rules.excludes.cover(relative, entry.kind == Kind::Folder) {
                 continue;
             }
             let old = present.remove(relative);
-            if with_folders(relative).any(|path| blocked.contains(path)) {
+            if !blocked.is_empty() && with_folders(relative).any(|path| blocked.contains(path)) {
                 continue;
             }
             if let Some(source) = &self.source {
                 draft.touch_below(source, relative, &how.with(Access::Read));
             }
+            draft.spend(entry.target.as_deref().map_or(0, |target| target.len() * path::names(target).count() / 16));
             let leads_out = entry.target.as_deref().is_some_and(|target| {
                 with_folders(&link_target(relative, target)).any(|path| outward_links.contains(path))
             });
@@ -235,7 +241,7 @@ impl Batch {
                 None => self.shared_folders.push(relative.to_owned()),
             }
         }
-        present.retain(|relative, _| !with_folders(relative).any(|path| blocked.contains(path)));
+        present.retain(|relative, _| blocked.is_empty() || !with_folders(relative).any(|path| blocked.contains(path)));
         self.remove_the_rest(draft, how, present, rules);
 
         let touched: HashSet<String> = self.changes.iter().map(|change| parent_of(&change.path).to_owned()).collect();
@@ -299,7 +305,7 @@ fn stamp_of(entry: &Entry) -> Stamp {
 /// Why an entry cannot be carried anywhere.
 pub fn flaw(relative: &str, entry: &Entry) -> Option<&'static str> {
     match entry.kind {
-        _ if path::is_mended(relative) => Some(NOT_UTF8),
+        _ if path::is_mended(relative) || entry.target.as_deref().is_some_and(path::is_mended) => Some(NOT_UTF8),
         Kind::Special | Kind::Missing => Some("it is not a file, folder or link"),
         Kind::Link if !entry.target.as_deref().is_some_and(|target| link_stays_inside(relative, target)) => {
             Some(LEAVES_TREE)

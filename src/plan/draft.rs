@@ -3,19 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::inputs::Inputs;
 use super::{Action, Handover, Place, Plan, Probe};
 use crate::config::Server;
 use crate::effect::{Access, Detour, Effect, File, Origin};
 use crate::error::{Code, Result};
-use crate::facts::{Entry, Facts, Listing, Question, Route};
+use crate::facts::{Entry, Facts, Listing, MAX_PATH_BYTES, Question, Resolved, Route};
 use crate::policy::Policy;
 use crate::{path, windows};
 
-/// `PATH_MAX` on Linux.
-const MAX_PATH_BYTES: usize = 4096;
+/// What a plan may cost in bytes, which also bounds its time: this much for what the call names, several times
+/// what the host has listed, and with those listings never more than the last.
+const NAMED_BUDGET: usize = 6 * 1024 * 1024;
+const BUDGET_PER_LISTED_BYTE: usize = 8;
+const WHOLE_BUDGET: usize = 150 * 1024 * 1024;
 
-/// Every folder of every path is checked on the host, which costs a path's length times its depth.
-const MAX_ROUTE_COST: usize = 64 * 1024 * 1024;
+/// What an effect costs besides its path, with its part of the action.
+const EFFECT_BYTES: usize = 160;
 
 pub struct Draft<'a> {
     pub policy: &'a Policy,
@@ -23,13 +27,15 @@ pub struct Draft<'a> {
     pub facts: &'a Facts,
     pub effects: Vec<Effect>,
     pub relinks: bool,
-    pub for_approver: Option<Question>,
+    pub for_approver: BTreeSet<Question>,
+    pub(super) inputs: Inputs,
     pub handover: Handover,
     pub probes: Vec<Probe>,
     sudo: Option<Arc<str>>,
     questions: BTreeSet<Question>,
-    routes: BTreeSet<Route>,
-    route_cost: usize,
+    pub(super) routes: BTreeSet<Route>,
+    spent: usize,
+    budget: usize,
 }
 
 /// How a path is used.
@@ -60,19 +66,22 @@ impl Touch {
 
 impl<'a> Draft<'a> {
     pub fn new(policy: &'a Policy, server: &'a Server, facts: &'a Facts) -> Self {
+        let listed: usize = facts.listings.values().map(|listing| listing.weight()).sum();
         Self {
             policy,
             server,
             facts,
             effects: Vec::new(),
             relinks: false,
-            for_approver: None,
+            for_approver: BTreeSet::new(),
+            inputs: Inputs::default(),
             handover: Handover::default(),
             probes: Vec::new(),
             sudo: None,
             questions: BTreeSet::new(),
             routes: BTreeSet::new(),
-            route_cost: 0,
+            spent: 0,
+            budget: (NAMED_BUDGET + listed * BUDGET_PER_LISTED_BYTE).min(WHOLE_BUDGET.saturating_sub(listed)),
         }
     }
 
@@ -86,22 +95,43 @@ impl<'a> Draft<'a> {
                     windows::ambiguity(&file.path, needs_drive).map(Into::into).or(file.unresolved.take());
             }
         }
-        if self.route_cost > MAX_ROUTE_COST {
-            return Err(Code::LimitExceeded
-                .error("it names too many or too deep paths to check")
-                .hint("Split it into smaller calls."));
-        }
+        self.check_budget()?;
+        let inputs = self.collect_inputs(&action);
         Ok(Plan {
             effects: self.effects,
             questions: self.questions,
             routes: self.routes,
             relinks: self.relinks,
             for_approver: self.for_approver,
+            inputs,
             handover: self.handover,
             probes: self.probes,
+            weight: self.spent + action.command().map_or(0, |command| command.weight()),
             sudo: self.sudo,
             action,
         })
+    }
+
+    /// Past the budget nothing more is added, and the plan is refused at the next check.
+    pub fn spend(&mut self, bytes: usize) -> bool {
+        self.spent = self.spent.saturating_add(bytes);
+        self.spent <= self.budget
+    }
+
+    pub fn check_budget(&self) -> Result<()> {
+        if self.spent <= self.budget {
+            return Ok(());
+        }
+        Err(Code::LimitExceeded
+            .error("it names too many, too long or too deep words and paths to judge")
+            .hint("Split it into smaller calls."))
+    }
+
+    fn add(&mut self, file: File) {
+        let links = file.detour.iter().flat_map(|detour| detour.links.iter().chain([&detour.written]));
+        if self.spend(EFFECT_BYTES + file.path.len() + links.map(String::len).sum::<usize>()) {
+            self.effects.push(Effect::File(file));
+        }
     }
 
     pub fn home(&mut self) -> String {
@@ -146,26 +176,32 @@ impl<'a> Draft<'a> {
 
     /// Adds the effects of using an absolute path, has the host check it, and returns where it leads.
     pub fn touch(&mut self, path: &str, how: &Touch) -> String {
-        self.route_cost += path.len() * path::names(path).count();
-        if self.route_cost > MAX_ROUTE_COST {
+        if !self.spend(path.len()) {
             return path.to_owned();
         }
+        let real = self.facts.resolve(path, !how.link_itself);
         let sudo = how.sudo.as_deref().map(str::to_owned);
-        self.routes.insert(Route { path: path.to_owned(), follow: !how.link_itself, sudo });
-        self.touch_seen(path, how)
+        let is_new = self.routes.insert(Route { path: path.to_owned(), follow: !how.link_itself, sudo });
+        self.spend(if is_new { real.cost } else { real.cost / 8 });
+        self.add_resolved(path, real, how)
     }
 
     /// As [`Self::touch`], for an entry that the host has just listed, so there is nothing to check.
     pub fn touch_seen(&mut self, path: &str, how: &Touch) -> String {
-        let written = path::clean(path);
         let real = self.facts.resolve(path, !how.link_itself);
+        self.spend(real.cost / 64);
+        self.add_resolved(path, real, how)
+    }
+
+    fn add_resolved(&mut self, path: &str, real: Resolved, how: &Touch) -> String {
+        let written = path::clean(path);
         let mut file = File { unresolved: real.problem.map(Into::into), ..file(&written, how) };
         if !real.links.is_empty() {
-            self.effects.push(Effect::File(File { unresolved: None, ..file.clone() }));
+            self.add(File { unresolved: None, ..file.clone() });
             file.path = real.path.clone();
             file.detour = Some(Box::new(Detour { written, links: real.links }));
         }
-        self.effects.push(Effect::File(file));
+        self.add(file);
         real.path
     }
 
@@ -212,10 +248,10 @@ impl<'a> Draft<'a> {
         };
         let mut effect = File { access, sudo: how.sudo.clone().filter(|_| !place.is_local), ..file(&named, how) };
         if named != real {
-            self.effects.push(Effect::File(effect.clone()));
+            self.add(effect.clone());
             (effect.path, effect.detour) = (real, Some(Box::new(Detour { written: named, links: Vec::new() })));
         }
-        self.effects.push(Effect::File(effect));
+        self.add(effect);
     }
 
     /// The highest folder that may be made on the way to a resolved path: its own root.
@@ -231,11 +267,11 @@ impl<'a> Draft<'a> {
     }
 
     pub fn unresolved(&mut self, path: &str, how: &Touch, why: &str) {
-        self.effects.push(Effect::File(File { unresolved: Some(why.into()), ..file(&path::clean(path), how) }));
+        self.add(File { unresolved: Some(why.into()), ..file(&path::clean(path), how) });
     }
 }
 
-fn check_path(given: &str) -> Result<()> {
+pub fn check_path(given: &str) -> Result<()> {
     if given.is_empty() || given.contains('\0') || given.len() > MAX_PATH_BYTES {
         return Err(
             Code::InvalidArgument.error(format!("a path has 1 to {MAX_PATH_BYTES} bytes, and no NUL character"))

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::draft::Touch;
-use super::write_file::{Edit, Write, refuse_marker};
-use super::{Action, Draft, Encoding, Planner};
+use super::write_file::{Edit, Write};
+use super::{Action, Draft, Encoding, Planner, marks};
 use crate::effect::Access;
 use crate::error::{Code, Result};
 use crate::facts::Question;
@@ -56,11 +56,11 @@ impl Planner for EditFile {
                 "give 1 to {MAX_EDITS} edits, each with `match` and one of `replace`, `insertAfter` and `delete`"
             )));
         }
+        let encoding = Encoding::named(self.encoding.as_deref())?;
         self.edits
             .iter()
             .flat_map(|change| change.replace.iter().chain(&change.insert_after))
-            .try_for_each(|text| refuse_marker(text.as_bytes()))?;
-        let encoding = Encoding::named(self.encoding.as_deref())?;
+            .try_for_each(|text| marks::check_content(&encoding.encode(text)?))?;
         let how = Touch { preview: self.dry_run, ..draft.acting(self.sudo) };
         draft.place(&self.remote_path, &how)?;
         let place = draft.place(&self.remote_path, &how.with(Access::Write))?;
@@ -148,22 +148,27 @@ fn without_line_end(text: &str) -> &str {
 
 /// The one place that matches, and whether it is a whole trimmed line; or else how many there are.
 fn locate(file: &[u8], wanted: &[u8]) -> Result<(Range<usize>, bool), usize> {
-    let (mut lines, mut start) = (Vec::new(), 0);
-    for line in file.split_inclusive(|byte| *byte == b'\n') {
-        if line.trim_ascii() == wanted.trim_ascii() {
-            let indent = line.len() - line.trim_ascii_start().len();
-            lines.push(start + indent..start + indent + line.trim_ascii().len());
-        }
-        start += line.len();
+    let (trimmed, mut next) = (wanted.trim_ascii(), 0);
+    let finder = memmem::Finder::new(trimmed);
+    // A line is looked at once, however often the text stands in it.
+    let holding = std::iter::from_fn(|| {
+        let found = next + finder.find(file.get(next..)?)?;
+        let start = memchr::memrchr(b'\n', &file[..found]).map_or(0, |newline| newline + 1);
+        next = memchr::memchr(b'\n', &file[found..]).map_or(file.len(), |newline| found + newline) + 1;
+        Some((found, &file[start..next - 1]))
+    });
+    let lines = holding.filter(|(_, line)| line.trim_ascii() == trimmed).map(|(start, _)| start);
+    match only(lines.filter(|_| !trimmed.is_empty())) {
+        Err(0) => only(memmem::find_iter(file, wanted)).map(|start| (start..start + wanted.len(), false)),
+        line => line.map(|start| (start..start + trimmed.len(), true)),
     }
-    let is_line = !lines.is_empty();
-    let mut places = if is_line {
-        lines
-    } else {
-        memmem::find_iter(file, wanted).map(|start| start..start + wanted.len()).collect()
-    };
-    match places.pop() {
-        Some(place) if places.is_empty() && !place.is_empty() => Ok((place, is_line)),
-        last => Err(places.len() + last.iter().count()),
+    .and_then(|found| if found.0.is_empty() { Err(0) } else { Ok(found) })
+}
+
+fn only(mut places: impl Iterator<Item = usize>) -> Result<usize, usize> {
+    let first = places.next().ok_or(0_usize)?;
+    match places.count() {
+        0 => Ok(first),
+        more => Err(1 + more),
     }
 }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -6,6 +8,9 @@ use super::job::{DAY, Handover, seconds};
 use super::{Action, Draft, Planner};
 use crate::effect::Effect;
 use crate::error::{Code, Result};
+
+/// The default of `max_timeout` for a line that only reads, which no person and no rule has vouched for.
+const LONGEST_READ: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,9 +47,6 @@ impl Planner for ExecuteCommand {
                 .error("`background` returns at once, so it takes no `wait` or `idle`")
                 .hint("Wait for the job with job-status."));
         }
-        if draft.handover.is_possible() {
-            draft.handover.lifetime = Some(timeout.unwrap_or(DAY));
-        }
         if self.background {
             draft.effects.push(Effect::Job { operation: "start", job: None });
         }
@@ -53,9 +55,20 @@ impl Planner for ExecuteCommand {
             cwd: self.cwd.as_deref().filter(|cwd| !cwd.is_empty()),
             stdin: self.stdin.as_deref().filter(|stdin| !stdin.is_empty()),
             sudo: self.sudo,
-            timeout: timeout.unwrap_or(draft.server.command_timeout),
+            timeout: draft.server.command_timeout,
             template: None,
+            limits_reads: true,
         };
-        Ok(Action::Command(command::plan(draft, &line)?.command))
+        let mut command = command::plan(draft, &line)?.command;
+        let usual = if command.only_reads { LONGEST_READ.max(command.timeout) } else { DAY };
+        let ceiling = draft.server.max_timeout.unwrap_or(usual);
+        if let Some(timeout) = timeout {
+            command.timeout = timeout.min(ceiling);
+            command.is_at_ceiling = timeout > ceiling;
+        }
+        if draft.handover.is_possible() {
+            draft.handover.lifetime = Some(timeout.unwrap_or(DAY).min(ceiling));
+        }
+        Ok(Action::Command(command))
     }
 }

@@ -7,15 +7,19 @@ mod changes;
 mod check_policy;
 mod command;
 mod connection;
+mod describe;
+mod diff;
 mod dir_sync;
 mod draft;
 mod edit_file;
 mod execute_command;
+mod inputs;
 mod job;
 mod list_remote;
 mod list_servers;
 mod manage_files;
 mod manage_servers;
+mod marks;
 mod offline;
 mod port_forward;
 mod read_file;
@@ -38,6 +42,7 @@ pub use changes::{
 pub use check_policy::Subject;
 pub use command::Command;
 pub use connection::ConnectionAction;
+pub use diff::diff;
 pub use job::{Handover, JobAction, JobStatus, Kill, Stream};
 pub use list_remote::Listed;
 pub use manage_servers::Management;
@@ -48,16 +53,14 @@ pub use request::{Request, TOOLS, Tool};
 pub use search_remote::Search;
 pub use server_status::{Probe, Section, Topic};
 pub use transfer::Transfer;
-pub use write_file::{Edit, Write, diff};
+pub use write_file::{Edit, Write, changed};
 
 use crate::config::{Origin, Server};
 use crate::effect::{Decision, Effect};
 use crate::error::{Result, SetupError};
-use crate::facts::{Question, Route};
+use crate::facts::{Facts, Question, Route};
 use crate::policy::{Policy, Scene};
 use draft::Draft;
-
-const SHOWN_EFFECTS: usize = 100;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -69,11 +72,15 @@ pub struct Plan {
     /// It can make or move links, which would change where other calls' paths lead.
     pub relinks: bool,
     /// Asked as well if a person is to approve the plan.
-    pub for_approver: Option<Question>,
+    pub for_approver: BTreeSet<Question>,
+    /// The paths on the host that an approval depends on, each with all below it.
+    pub inputs: BTreeSet<String>,
     /// The user that a file tool acts as, through sudo.
     pub sudo: Option<Arc<str>>,
     pub handover: Handover,
     pub probes: Vec<Probe>,
+    /// About how much memory it takes.
+    pub weight: usize,
     pub action: Action,
 }
 
@@ -96,6 +103,12 @@ pub enum Action {
     Manage(Box<Management>),
     /// The plan still has questions.
     Undecided,
+}
+
+impl Action {
+    fn command(&self) -> Option<&Command> {
+        if let Self::Command(command) = self { Some(command) } else { None }
+    }
 }
 
 /// A tool's arguments.
@@ -126,7 +139,8 @@ impl Plan {
     pub fn without_guessed_paths(mut self) -> Self {
         if self.questions.contains(&Question::Home) {
             self.effects.retain(|effect| effect.file().is_none());
-            self.for_approver = None;
+            self.for_approver.clear();
+            self.inputs.clear();
             if self.effects.is_empty() {
                 self.effects.push(Effect::Connect { operation: "login" });
             }
@@ -149,10 +163,7 @@ impl Plan {
     }
 
     pub fn command(&self) -> Option<&Command> {
-        match &self.action {
-            Action::Command(command) => Some(command),
-            _ => None,
-        }
+        self.action.command()
     }
 
     /// For the whole call: queueing, connecting and every round.
@@ -166,39 +177,16 @@ impl Plan {
         }
     }
 
-    /// What it will do, for the approver.
-    pub fn describe(&self) -> String {
-        match &self.action {
-            Action::Command(command) if self.handover.background => command.describe() + "\n(as a background job)",
-            Action::Command(command) => command.describe(),
-            Action::Write(write) => write.describe(),
-            _ => {
-                let changes =
-                    || self.effects.iter().filter(|effect| effect.file().is_none_or(|file| file.access.changes()));
-                let mut shown: Vec<&Effect> =
-                    if changes().next().is_some() { changes().collect() } else { self.effects.iter().collect() };
-                shown.sort_by_key(|effect| effect.action() != "delete");
-                let more = shown.len().checked_sub(SHOWN_EFFECTS + 1).map(|left| format!("… and {} more", left + 1));
-                shown
-                    .iter()
-                    .take(SHOWN_EFFECTS)
-                    .map(|effect| effect.to_string())
-                    .chain(more)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            }
-        }
+    /// Adds what has to be known before a person is asked.
+    pub fn prepare_approval(&mut self, facts: &Facts) {
+        let wanted = std::mem::take(&mut self.for_approver).into_iter();
+        self.questions.extend(wanted.filter(|question| !facts.listings.contains_key(question)));
     }
 
-    /// What an approval has to cover besides the arguments and the effects.
-    pub fn particulars(&self) -> String {
-        match &self.action {
-            Action::Command(command) => command.describe(),
-            Action::Write(write) => write.expected_sha256.clone().unwrap_or_default(),
-            Action::Batch(batch) => crate::text::sha256_hex(format!("{:?}", batch.changes)),
-            Action::Transfer(transfer) => format!("{} {}", transfer.local.size, transfer.local.modified),
-            _ => String::new(),
-        }
+    /// The paths on the host that it changes.
+    pub fn changed_paths(&self) -> impl Iterator<Item = &str> {
+        let files = self.effects.iter().filter_map(Effect::file);
+        files.filter(|file| file.access.changes() && !file.access.is_local() && !file.preview).map(|file| &*file.path)
     }
 }
 

@@ -136,7 +136,7 @@ fn plan(
 
 fn has_stand_in(question: &Question, paths: &BTreeSet<String>) -> bool {
     match question {
-        Question::Tree { root, .. } => paths.contains(root),
+        Question::Tree { root, .. } | Question::Folders { root, .. } => paths.contains(root),
         other => matches!(other, Question::Glob(_) | Question::Find { .. }),
     }
 }
@@ -161,6 +161,11 @@ fn answer(question: &Question, paths: &BTreeSet<String>, facts: &Facts) -> Vec<S
     };
     match question {
         Question::Tree { root, .. } => paths.iter().filter(|path| path::is_within(path, root)).cloned().collect(),
+        Question::Folders { root, depth, .. } => {
+            let is_reached = |rest: &str| depth.is_none_or(|depth| path::names(rest).count() <= depth as usize);
+            let folders = paths.iter().map(|path| path::parent(path)).collect::<BTreeSet<_>>().into_iter();
+            folders.filter(|folder| path::below(folder, root).is_some_and(is_reached)).map(str::to_owned).collect()
+        }
         // Its tests cannot be run here, so everything below its roots counts as selected.
         Question::Find { cwd, roots, .. } => roots
             .iter()

@@ -44,6 +44,7 @@ fn plan(template: &Template, values: &BTreeMap<String, String>, draft: &mut Draf
         sudo: template.sudo,
         timeout,
         template: Some((template, values)),
+        limits_reads: true,
     };
     command::plan(draft, &line)
 }

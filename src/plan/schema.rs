@@ -92,6 +92,9 @@ fn conform_value(value: &mut Value, schema: &Map<String, Value>) -> Result<(), S
         // Every argument that may have a fraction is a time, which ssh-mcp's clients write as `1m30s`.
         let seconds =
             || crate::text::duration(text).filter(|_| expected == "number").map(|time| json!(time.as_secs_f64()));
+        if !crate::json::fits(text.as_bytes()) {
+            return Err(crate::json::limits());
+        }
         *value = serde_json::from_str(text).ok().or_else(seconds).unwrap_or_default();
     }
     if let Some(whole) =

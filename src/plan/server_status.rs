@@ -163,7 +163,7 @@ fn probe(draft: &mut Draft, section: Section, topic: Topic, text: &'static str) 
     // Probes read only status files, which are readable wherever they lead, so their routes are dropped.
     let mut own = Draft::new(draft.policy, draft.server, draft.facts);
     let timeout = draft.server.command_timeout;
-    let line = Line { text, cwd: Some("/"), stdin: None, sudo: false, timeout, template: None };
+    let line = Line { text, cwd: Some("/"), stdin: None, sudo: false, timeout, template: None, limits_reads: false };
     let sent = command::plan(&mut own, &line)?.command.sent;
     let effects = draft.effects.len()..draft.effects.len() + own.effects.len();
     draft.effects.append(&mut own.effects);

@@ -1,17 +1,11 @@
-use std::time::Duration;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Draft, Encoding, Planner};
+use super::{Action, Draft, Encoding, Planner, marks};
 use crate::effect::Access;
 use crate::error::{Code, Result};
 use crate::facts::Question;
-use crate::redact::MARKER;
-use crate::text::{sha256_hex, shorten};
-
-/// The most of a change that the approver is shown.
-const SHOWN_BYTES: usize = 64 * 1024;
+use crate::text::{excerpt, sha256_hex};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -48,6 +42,8 @@ pub struct Write {
     pub expected_sha256: Option<String>,
     /// What it held when it was read, if it was.
     pub old: Option<Vec<u8>>,
+    /// The size of a file that it replaces, and that could not be read.
+    pub unread_bytes: Option<u64>,
     pub edit: Option<Edit>,
 }
 
@@ -59,29 +55,33 @@ pub struct Edit {
 
 impl Planner for WriteFile {
     fn plan(&self, draft: &mut Draft) -> Result<Action> {
-        let bytes = Encoding::named(self.encoding.as_deref())?.encode(&self.content)?;
-        refuse_marker(&bytes)?;
+        let encoding = Encoding::named(self.encoding.as_deref())?;
+        let bytes = encoding.encode(&self.content)?;
+        marks::check_content(&bytes)?;
         let mode = parse_mode(self.mode.as_deref())?;
         let how = draft.acting(self.sudo);
         let path = draft.place(&self.remote_path, &how.with(Access::Write))?.real;
-        let mut expected_sha256 = self.expect_sha256.as_ref().map(|hash| hash.to_lowercase());
+        let overwrite = self.overwrite || self.expect_sha256.is_some();
 
         // The approver sees a diff, and approves it for the file as it is now.
         let content = Question::Content(path.clone());
-        let found = draft
-            .facts
-            .listings
-            .get(&content)
-            .filter(|found| !found.entries.is_empty() && !found.partial && !self.append);
-        if !draft.facts.listings.contains_key(&content) {
-            draft.for_approver = Some(content);
+        let found = draft.facts.listings.get(&content).filter(|found| !found.entries.is_empty() && !self.append);
+        let old = found.filter(|found| !found.partial).map(|found| found.content.clone());
+        let unread_bytes = found.filter(|found| found.partial).map(|found| found.entries[0].size);
+        if self.may_be_misread() && overwrite && !self.append {
+            draft.ask(content.clone());
+            self.check_encoding(old.as_deref().unwrap_or_default(), encoding)?;
         }
-        let old = found.map(|found| found.content.clone());
-        expected_sha256 = expected_sha256.or_else(|| old.as_ref().map(sha256_hex));
-        let overwrite = self.overwrite || self.expect_sha256.is_some();
-        if old.is_some() && !overwrite {
+        draft.for_approver.extend((!self.append).then_some(content));
+        if found.is_some() && !overwrite {
             return Err(super::already_exists(&path));
         }
+        let (given, present) =
+            (self.expect_sha256.as_ref().map(|hash| hash.to_lowercase()), old.as_ref().map(sha256_hex));
+        if given.is_some() && present.is_some() && given != present {
+            return Err(changed(&path));
+        }
+        let expected_sha256 = given.or(present);
         let highest_folder = self.create_dirs.then(|| draft.highest_folder(&path));
         Ok(Action::Write(Write {
             path,
@@ -92,9 +92,33 @@ impl Planner for WriteFile {
             highest_folder,
             expected_sha256,
             old,
+            unread_bytes,
             edit: None,
         }))
     }
+}
+
+impl WriteFile {
+    /// Whether it may be the file's own text, read in another encoding than it is written in now.
+    fn may_be_misread(&self) -> bool {
+        self.content.contains(char::REPLACEMENT_CHARACTER)
+            || (self.expect_sha256.is_some() && self.encoding.is_none() && !self.content.is_ascii())
+    }
+
+    fn check_encoding(&self, old: &[u8], encoding: Encoding) -> Result<()> {
+        match encoding {
+            Encoding::Text(encoding) if encoding.decode_without_bom_handling(old).1 => Err(Code::InvalidArgument
+                .error(format!("the file is not {}, so this would damage its other characters", encoding.name()))
+                .hint("Read and write it with its `encoding`, such as latin1, or use edit-file.")),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn changed(path: &str) -> crate::error::Error {
+    Code::FileChanged
+        .error(format!("{} has changed since it was read, so it was left as it is", excerpt(path)))
+        .hint("Read it again.")
 }
 
 impl Write {
@@ -105,34 +129,6 @@ impl Write {
     /// Where the old content is to be kept.
     pub fn backup(&self) -> Option<&str> {
         self.edit.as_ref()?.backup.as_deref()
-    }
-
-    pub(super) fn describe(&self) -> String {
-        let verb = if self.append { "append to" } else { "write" };
-        let mode = self.mode.map_or_else(String::new, |mode| format!(", mode {mode:04o}"));
-        let change = diff(&self.path, self.old.as_deref().unwrap_or_default(), &self.bytes);
-        let cut = if change.len() > SHOWN_BYTES { "; THE DIFF IS TOO LONG TO SHOW IN FULL" } else { "" };
-        format!("{verb} {} ({} bytes{mode}{cut})\n{}", self.path, self.bytes.len(), shorten(&change, SHOWN_BYTES))
-    }
-}
-
-/// A unified diff. Past its time limit it is still right, only longer than it need be.
-pub fn diff(path: &str, old: &[u8], new: &[u8]) -> String {
-    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
-    similar::TextDiff::configure()
-        .timeout(Duration::from_millis(200))
-        .diff_lines(&*old, &*new)
-        .unified_diff()
-        .header(path, path)
-        .to_string()
-}
-
-pub(super) fn refuse_marker(bytes: &[u8]) -> Result<()> {
-    match memchr::memmem::find(bytes, MARKER.as_bytes()) {
-        None => Ok(()),
-        Some(_) => Err(Code::InvalidArgument
-            .error("the text holds a redaction marker, which would take the place of the secret")
-            .hint("Use edit-file to change the other lines.")),
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Ruling {
     pub decision: Decision,
     /// The deciding policies: the built-in ones first, in their order.
     pub ids: Vec<String>,
+    /// For an ask: how many of them stand in its way. The others allow it once it is approved.
+    pub objections: usize,
     /// Why a policy could not be evaluated.
     pub failure: Option<String>,
 }
@@ -118,6 +120,7 @@ impl Decider {
             evaluate(policies, signals, effect, scene, approved).unwrap_or_else(|error| Ruling {
                 decision: Decision::Deny,
                 ids: Vec::new(),
+                objections: 0,
                 failure: Some(error.to_string()),
             })
         };
@@ -126,6 +129,7 @@ impl Decider {
             match ask(true) {
                 Ruling { decision: Decision::Allow, ids, .. } => {
                     ruling.decision = Decision::Ask;
+                    ruling.objections = ruling.ids.len();
                     ruling.ids.extend(ids);
                 }
                 even_if_approved => ruling = even_if_approved,
@@ -184,12 +188,18 @@ fn evaluate(
     if let Some(cedar_policy::AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next()
     {
         let failure = Some(error.inner().to_string());
-        return Ok(Ruling { decision: Decision::Deny, ids: vec![error.policy_id().to_string()], failure });
+        return Ok(Ruling {
+            decision: Decision::Deny,
+            ids: vec![error.policy_id().to_string()],
+            objections: 0,
+            failure,
+        });
     }
     let mut ids: Vec<&PolicyId> = response.diagnostics().reason().collect();
     ids.sort_by_key(|id| (BUILT_IN.iter().position(|policy| policy.id() == *id).unwrap_or(usize::MAX), *id));
     let decision = if response.decision() == cedar_policy::Decision::Allow { Decision::Allow } else { Decision::Deny };
-    Ok(Ruling { decision, ids: ids.into_iter().map(|id| AsRef::<str>::as_ref(id).to_owned()).collect(), failure: None })
+    let ids = ids.into_iter().map(|id| AsRef::<str>::as_ref(id).to_owned()).collect();
+    Ok(Ruling { decision, ids, objections: 0, failure: None })
 }
 
 fn context(

@@ -2,6 +2,7 @@
 //! [`Policy::judge`].
 
 mod cedar;
+mod copies;
 mod evidence;
 mod paths;
 mod refusal;
@@ -10,7 +11,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-pub use paths::is_built_in_secret;
+pub use paths::{is_built_in_secret, is_denied, is_denied_by_owner};
 pub use refusal::Opening;
 
 use crate::config::{Agent, Config, Server};
@@ -24,6 +25,8 @@ use evidence::Evidence;
 
 /// For how many effects a verdict keeps their own answers.
 pub const EXPLAINED_EFFECTS: usize = 2000;
+
+pub const SHOWN_ASKS: usize = 100;
 
 pub struct Policy {
     pub config: Config,
@@ -52,10 +55,20 @@ pub struct Verdict {
     pub rules: Vec<String>,
     /// For a denial or an ask: why, and what would work.
     pub refusal: Option<Error>,
+    /// For an ask: each reason, up to one more than [`SHOWN_ASKS`].
+    pub asks: Vec<Asked>,
     /// The optional tree entries that are denied, as the call named them.
     pub skipped: HashSet<String>,
     /// The answers for the first effects of each weight.
     pub each: Vec<Answered>,
+}
+
+/// One reason why a person has to approve.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Asked {
+    pub reason: String,
+    /// The file that it is about.
+    pub path: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +92,7 @@ impl Verdict {
                 .and_then(|rules| serde_json::from_value(rules.clone()).ok())
                 .unwrap_or_default(),
             refusal: Some(error),
+            asks: Vec::new(),
             skipped: HashSet::new(),
             each: Vec::new(),
         }
@@ -134,6 +148,7 @@ impl Policy {
             decision: Decision::Allow,
             rules: Vec::new(),
             refusal: None,
+            asks: Vec::new(),
             skipped: HashSet::new(),
             each: Vec::new(),
         };
@@ -158,6 +173,11 @@ impl Policy {
             {
                 verdict.skipped.insert(file.detour.as_ref().map_or(&file.path, |detour| &detour.written).clone());
                 continue;
+            }
+            if ruling.decision == Decision::Ask && verdict.asks.len() <= SHOWN_ASKS {
+                let reason = refusal::explain_ask(effect, &evidence, &ruling, scene, &self.decider);
+                let asked = Asked { reason, path: effect.file().map(|file| file.path.clone()) };
+                verdict.asks.extend((!verdict.asks.contains(&asked)).then_some(asked));
             }
             if ruling.decision > verdict.decision {
                 verdict.decision = ruling.decision;

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use globset::{Candidate, GlobSet};
 use serde::Deserialize;
 
+use super::copies;
 use crate::config::{Config, Root, Server, compile_globs};
 use crate::effect::{Access, File, Origin};
 use crate::facts::Facts;
@@ -15,6 +16,7 @@ pub const BUILT_IN: &str = "built-in";
 
 #[derive(Deserialize)]
 struct Lists {
+    closed: Vec<String>,
     secret: Vec<String>,
     likely_secret: Vec<String>,
     public: Vec<String>,
@@ -22,6 +24,7 @@ struct Lists {
 }
 
 struct Globs {
+    closed: GlobSet,
     secret: GlobSet,
     likely_secret: GlobSet,
     public: GlobSet,
@@ -35,6 +38,7 @@ static GLOBS: LazyLock<Globs> = LazyLock::new(|| {
         exact(&globs.iter().flat_map(|glob| [glob.clone(), format!("{glob}/**")]).collect::<Vec<_>>())
     };
     Globs {
+        closed: with_contents(&lists.closed),
         secret: with_contents(&lists.secret),
         likely_secret: with_contents(&lists.likely_secret),
         public: exact(&lists.public),
@@ -49,9 +53,21 @@ pub fn warm_up() {
 pub fn is_built_in_secret(path: &str) -> bool {
     // Some hosts ignore case, so `.ENV` opens `.env`.
     let folded = path.to_lowercase();
-    let path = Candidate::new(&folded);
-    GLOBS.secret.is_match_candidate(&path)
-        || (GLOBS.likely_secret.is_match_candidate(&path) && !GLOBS.public.is_match_candidate(&path))
+    let originals = copies::originals(&folded);
+    let names: Vec<Candidate> = [&folded].into_iter().chain(&originals).map(Candidate::new).collect();
+    let matches = |globs: &GlobSet| names.iter().any(|name| globs.is_match_candidate(name));
+    GLOBS.closed.is_match_candidate(&names[0])
+        || matches(&GLOBS.secret)
+        || (matches(&GLOBS.likely_secret) && !matches(&GLOBS.public))
+}
+
+/// Whether its content is denied.
+pub fn is_denied(path: &str, server: &Server) -> bool {
+    denied_by(path, Access::Read, server).is_some()
+}
+
+pub fn is_denied_by_owner(path: &str, server: &Server) -> bool {
+    owners_entry(path, server).is_some()
 }
 
 /// What a server's lists say about one access.
@@ -80,25 +96,37 @@ pub fn local_standing<'a>(file: &File, server: &'a Server, config: &Config) -> S
     Standing {
         denied_by: is_own
             .then_some(OWN_FILES)
-            .or_else(|| denied_by(&file.path, server))
-            .or_else(|| denied_by(folded.as_ref()?, server)),
+            .or_else(|| denied_by(&file.path, file.access, server))
+            .or_else(|| denied_by(folded.as_ref()?, file.access, server)),
         root: root.map(|root| ("allowed_local_paths", root.written.as_str())),
         ..Standing::default()
     }
 }
 
-fn denied_by<'a>(path: &str, server: &'a Server) -> Option<&'a str> {
+/// A built-in secret hides its content. The owner's denial hides all, and so also the names in a folder.
+fn denied_by<'a>(path: &str, access: Access, server: &'a Server) -> Option<&'a str> {
     let folded = server.is_raw.then(|| crate::windows::folded(path));
     let path = folded.as_deref().unwrap_or(path);
-    let own = server.denied_remote_paths.iter().find(|glob| glob.is_match(path));
-    own.map(|glob| glob.text.as_str()).or_else(|| is_built_in_secret(path).then_some(BUILT_IN))
+    let is_built_in = || match access {
+        Access::List => GLOBS.closed.is_match(path.to_lowercase()),
+        _ => is_built_in_secret(path),
+    };
+    owners_entry(path, server).or_else(|| is_built_in().then_some(BUILT_IN))
+}
+
+fn owners_entry<'a>(path: &str, server: &'a Server) -> Option<&'a str> {
+    let globs = &server.denied_remote_paths;
+    let originals = if globs.is_empty() { Vec::new() } else { copies::originals(path) };
+    let found =
+        globs.iter().find(|glob| glob.is_match(path) || originals.iter().any(|original| glob.is_match(original)));
+    found.map(|glob| glob.text.as_str())
 }
 
 pub fn standing<'a>(file: &File, server: &'a Server, facts: &Facts) -> Standing<'a> {
     let aliases = aliases(file, server, facts);
     let names = || [&file.path].into_iter().chain(&aliases);
     let links = file.detour.iter().flat_map(|detour| &detour.links);
-    let denied_by = names().chain(links).find_map(|path| denied_by(path, server));
+    let denied_by = names().chain(links).find_map(|path| denied_by(path, file.access, server));
     let within = |roots: &'a [Root]| {
         roots.iter().map(|root| root.0.as_str()).find(|root| names().any(|path| server.is_within(path, root)))
     };

@@ -4,10 +4,13 @@ use super::cedar::{Decider, NO_PERMIT, Ruling};
 use super::evidence::{Evidence, forward_list};
 use super::{Scene, paths};
 use crate::config::{Profile, Root, Server};
-use crate::effect::{Access, Decision, Effect, File, Origin, Run, Side};
+use crate::effect::{Access, Class, Decision, Effect, File, Origin, Run, Side};
 use crate::error::{Code, Error};
 use crate::path;
 use crate::text::excerpt;
+
+/// Of the config line in a hint.
+const LONGEST_LINE: usize = 600;
 
 /// The narrowest config entry that lifts one built-in denial.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -45,9 +48,47 @@ fn exactly(command: &str) -> String {
 
 pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Scene, decider: &Decider) -> Error {
     let id = ruling.ids.first().map_or(NO_PERMIT, String::as_str);
+    let (code, why, hint) = objection(id, effect, evidence, ruling, scene, decider);
+    let stage = stage_of(effect);
+    match ruling.decision {
+        Decision::Ask => Code::ApprovalPending.error(format!("{effect}{stage} needs approval: {why}")),
+        _ => code.error(format!("{effect}{stage} is denied: {why}")).hint(hint),
+    }
+}
+
+/// For the approver, who needs every reason and the whole of each path.
+pub fn explain_ask(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Scene, decider: &Decider) -> String {
+    let mut ids: Vec<&str> = ruling.ids[..ruling.objections].iter().map(String::as_str).collect();
+    // Cedar does not name a missing permit beside a forbid.
+    let is_unlisted = evidence.class != Class::Known && evidence.listed.or(evidence.sudo_listed).is_none();
+    let needs_permit = matches!(effect, Effect::Run(_)) && is_unlisted && scene.server.profile != Profile::Unrestricted;
+    if !ids.contains(&"opaque") && needs_permit {
+        ids.push(NO_PERMIT);
+    }
+    if ids.is_empty() {
+        ids.extend(ruling.ids.first().map(String::as_str));
+    }
+    let reasons: Vec<String> = ids.iter().map(|id| objection(id, effect, evidence, ruling, scene, decider).1).collect();
+    format!("{}{} needs approval: {}", effect.in_full(), stage_of(effect), reasons.join("; "))
+}
+
+fn stage_of(effect: &Effect) -> String {
+    let stage = effect.file().and_then(|file| file.stage.as_deref());
+    stage.map_or_else(String::new, |stage| format!(" in `{}`", excerpt(stage)))
+}
+
+/// What one policy has against the effect, and what would work.
+fn objection(
+    id: &str,
+    effect: &Effect,
+    evidence: &Evidence,
+    ruling: &Ruling,
+    scene: &Scene,
+    decider: &Decider,
+) -> (Code, String, String) {
     let entry = |found: super::evidence::Match<'_>| found.map_or_else(String::new, |(_, entry)| entry.to_owned());
     let server = scene.server;
-    let (code, why, hint) = match (id, effect) {
+    match (id, effect) {
         _ if ruling.failure.is_some() => (
             Code::PolicyDenied,
             format!("the Cedar policy `{id}` failed to evaluate ({})", ruling.failure.as_deref().unwrap_or_default()),
@@ -61,7 +102,7 @@ pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Sc
         ("agent", _) => (
             Code::PolicyDenied,
             format!("`{}` is not among the servers of agent `{}`", server.name, scene.agent.name),
-            format!("Use one from list-servers. {}", grant("servers", &server.name)),
+            format!("Use one from list-servers. {}", add_to("servers", &server.name)),
         ),
         ("ask", Effect::Manage { .. }) => {
             (Code::ApprovalPending, "it logs in as another user than the server it is like".to_owned(), String::new())
@@ -82,7 +123,7 @@ pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Sc
         ("allowed_binds", Effect::Forward { tunnel: Some(tunnel), .. }) => (
             Code::PolicyDenied,
             format!("{} is neither loopback nor in allowed_binds", tunnel.bind.host),
-            format!("Listen on 127.0.0.1. {}", grant("allowed_binds", &tunnel.bind.host)),
+            format!("Listen on 127.0.0.1. {}", grant(server, "allowed_binds", &tunnel.bind.host)),
         ),
         ("ask", _) => (
             Code::ApprovalPending,
@@ -92,7 +133,7 @@ pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Sc
         ("sudo_users", _) => (
             Code::PolicyDenied,
             format!("that user is not in sudo_users ({})", server.sudo_users.join(", ")),
-            grant("sudo_users", effect.sudo().unwrap_or_default()),
+            grant(server, "sudo_users", effect.sudo().unwrap_or_default()),
         ),
         ("blacklist", _) => (
             Code::CommandValidationFailed,
@@ -112,14 +153,6 @@ pub fn explain(effect: &Effect, evidence: &Evidence, ruling: &Ruling, scene: &Sc
             format!("the Cedar policy `{id}` applies"),
             decider.hint(id).unwrap_or("Only the owner can change that policy.").to_owned(),
         ),
-    };
-    let stage = effect
-        .file()
-        .and_then(|file| file.stage.as_deref())
-        .map_or_else(String::new, |stage| format!(" in `{}`", excerpt(stage)));
-    match ruling.decision {
-        Decision::Ask => Code::ApprovalPending.error(format!("{effect}{stage} needs approval: {why}")),
-        _ => code.error(format!("{effect}{stage} is denied: {why}")).hint(hint),
     }
 }
 
@@ -139,12 +172,13 @@ fn about_grant(effect: &Effect, server: &Server) -> (String, String) {
             let listed = if listed.is_empty() { "none".to_owned() } else { listed.join(", ") };
             (
                 format!("{} is not in {key} ({})", tunnel.target, excerpt(&listed)),
-                grant(key, &tunnel.target.to_string()),
+                grant(server, key, &tunnel.target.to_string()),
             )
         }
-        Effect::Manage { address, .. } => {
-            (format!("{} is not in the {key} of `{}`", address.host, server.rules_name()), grant(key, &address.host))
-        }
+        Effect::Manage { address, .. } => (
+            format!("{} is not in the {key} of `{}`", address.host, server.rules_name()),
+            grant(server, key, &address.host),
+        ),
         _ => (
             format!("{key} is off"),
             format!("Use `wait` to follow it as a job. The owner can allow it with {key} = true."),
@@ -171,15 +205,18 @@ fn about_run(id: &str, run: &Run, evidence: &Evidence, server: &Server) -> (Stri
         ),
         "sudo-not-listed" => (
             "it is not in sudo_whitelist".to_owned(),
-            format!("Try it without sudo. {}", grant("sudo_whitelist", &exactly)),
+            format!("Try it without sudo. {}", grant(server, "sudo_whitelist", &exactly)),
         ),
         _ if profile == Profile::Locked => (
             format!("it matches no whitelist entry (profile {profile})"),
-            format!("list-servers shows what is allowed. {}", grant("whitelist", &exactly)),
+            format!("list-servers shows what is allowed. {}", grant(server, "whitelist", &exactly)),
         ),
         _ => (
             format!("{class} (profile {profile})"),
-            format!("Use a read-only form with common flags; check-policy tests one. {}", grant("whitelist", &exactly)),
+            format!(
+                "Use a read-only form with common flags; check-policy tests one. {}",
+                grant(server, "whitelist", &exactly)
+            ),
         ),
     }
 }
@@ -212,7 +249,7 @@ fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, S
         ),
         "sudo_remote_paths" => (
             format!("it is outside sudo_remote_paths ({})", list(&server.sudo_remote_paths)),
-            format!("Try it without sudo. {}", grant("sudo_remote_paths", path::parent(&file.path))),
+            format!("Try it without sudo. {}", grant(server, "sudo_remote_paths", path::parent(&file.path))),
         ),
         _ if file.access.is_local() => {
             let roots: Vec<Root> = server.allowed_local_paths.iter().map(|root| Root(root.written.clone())).collect();
@@ -220,7 +257,10 @@ fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, S
                 true => "An agent with a token has a folder of its own in each root; a relative path starts there."
                     .to_owned(),
                 false => {
-                    format!("Use a path inside those roots. {}", grant("allowed_local_paths", path::parent(&file.path)))
+                    format!(
+                        "Use a path inside those roots. {}",
+                        grant(server, "allowed_local_paths", path::parent(&file.path))
+                    )
                 }
             };
             (format!("it is outside allowed_local_paths ({})", list(&roots)), hint)
@@ -242,7 +282,7 @@ fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, S
                 if file.access.changes() && !server.ask_remote_paths.is_empty() { " and ask_remote_paths" } else { "" };
             (
                 format!("it is outside {key}{asking} ({})", list(&roots)),
-                format!("{narrower}{instead} {}", grant(key, &file.path)),
+                format!("{narrower}{instead} {}", grant(server, key, &file.path)),
             )
         }
     }
@@ -262,6 +302,17 @@ fn list(roots: &[Root]) -> String {
     if names.is_empty() { "none".to_owned() } else { excerpt(&names).into_owned() }
 }
 
-fn grant(key: &str, entry: &str) -> String {
-    format!("The owner can allow it with {key} = [{}].", toml::Value::from(excerpt(entry).as_ref()))
+/// A line to paste, which takes nothing away: it repeats what the key holds now, also by default.
+fn grant(server: &Server, key: &str, entry: &str) -> String {
+    let beside = server.line_beside(key).map_or_else(String::new, |line| format!(" and {line}"));
+    match server.line_with(key, &[&excerpt(entry)]) {
+        Some(line) if line.len() <= LONGEST_LINE || !beside.is_empty() => {
+            format!("The owner can allow it with {line}{beside}.")
+        }
+        _ => add_to(key, entry),
+    }
+}
+
+fn add_to(key: &str, entry: &str) -> String {
+    format!("The owner can allow it by adding {} to {key}.", toml::Value::from(excerpt(entry).as_ref()))
 }

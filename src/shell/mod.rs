@@ -1,7 +1,6 @@
 //! Shell lines: their grammar, their words, and what the programs in them do.
 
 pub mod catalogue;
-mod nesting;
 pub mod render;
 pub mod script;
 pub mod syntax;
@@ -54,6 +53,15 @@ pub fn print(bytes: &[u8]) -> String {
         }
     }
     command + "'"
+}
+
+/// One of our own scripts, as it is sent.
+pub fn without_comments(text: &str) -> String {
+    text.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .flat_map(|line| [line, "\n"])
+        .collect()
 }
 
 fn octal(bits: u8) -> char {

@@ -3,6 +3,7 @@
 //! Every word is literal and quoted, so the host expands nothing.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use super::{join, print, quote};
 
@@ -39,6 +40,10 @@ pub struct Program {
     /// How many of the words come before sudo, and the user that runs the rest.
     pub sudo: Option<(usize, String)>,
     pub is_builtin: bool,
+    /// It only reads, so it gets the limits of the executor's `limits.sh`.
+    pub is_limited: bool,
+    /// The words of a launcher, which would only distract a person.
+    pub unshown: Range<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -139,26 +144,32 @@ impl Renderer {
 
     /// `exec` always starts the program on `PATH`, never a builtin or keyword of the same name.
     fn program(&mut self, program: &Program, has_own_process: bool) {
+        let exec = if program.is_limited { "limited" } else { "exec" };
         let Some((split, user)) = &program.sudo else {
-            let words = join(&program.words);
+            let Program { words, unshown, .. } = program;
             let _ = match self.form {
-                Form::Sent { .. } if !program.is_builtin && has_own_process => write!(self.line, "exec {words}"),
-                Form::Sent { .. } if !program.is_builtin => write!(self.line, "(exec {words})"),
-                _ => write!(self.line, "{words}"),
+                Form::Shown => {
+                    write!(self.line, "{}", join(words[..unshown.start].iter().chain(&words[unshown.end..])))
+                }
+                _ if !program.is_builtin && has_own_process => write!(self.line, "{exec} {}", join(words)),
+                _ if !program.is_builtin => write!(self.line, "({exec} {})", join(words)),
+                // Of the builtins only this one can be made to take much memory.
+                _ if program.is_limited && words[0] == "printf" => write!(self.line, "(limit_memory; {})", join(words)),
+                _ => write!(self.line, "{}", join(words)),
             };
             return;
         };
         let (wrappers, command) = program.words.split_at(*split);
-        let sudo = join(wrappers.iter().map(String::as_str).chain(["sudo"]));
+        let wrappers: String = wrappers.iter().map(|word| format!("{} ", quote(word))).collect();
         let (user, command) = (quote(user), join(command));
         self.prompts += 1;
         let prompt = format!("\"$prompts/{}\"", self.prompts);
-        let options = match self.form {
-            Form::Shown => return self.line.extend([&sudo, " -u ", &user, " -- ", &command]),
-            Form::Sent { sudo_password: true } => format!("-A -k -p {prompt}"),
-            Form::Sent { sudo_password: false } => "-n -k".to_owned(),
+        let sudo = match self.form {
+            Form::Shown => return self.line.extend([&wrappers, "sudo -u ", &user, " -- ", &command]),
+            Form::Sent { sudo_password: true } => format!("sh -c \"$sudo_password_script\" sudo {prompt}"),
+            Form::Sent { sudo_password: false } => "sudo -n -k".to_owned(),
         };
-        let run = format!("(exec {sudo} {options} -u {user} -- {command})");
+        let run = format!("({exec} {wrappers}{sudo} -u {user} -- {command})");
         let _ = write!(self.line, "{{ {run} || sudo_failed $? {prompt} -u {user} -- {command}; }}");
     }
 }

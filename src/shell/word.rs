@@ -1,13 +1,11 @@
-//! One word of a line: its quotes, braces and glob characters.
+//! A word's letters, and what braces, a tilde and wildcards make of them.
 //!
-//! The grammar's own word parser backtracks exponentially and drops the padding of `{01..10}`, so
-//! words are read here in one pass. A difference from a real shell cannot change what runs, because
-//! the host is sent the words as they were read.
+//! A difference from a real shell cannot change what runs, because the host is sent the words as they
+//! were expanded here.
 
 use std::collections::BTreeMap;
-use std::iter::Peekable;
-use std::str::Chars;
 
+use super::syntax::{Expansion, Part, Word};
 use super::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_WORDS, too_deep, too_many_words};
 use crate::error::Result;
 
@@ -22,78 +20,28 @@ enum Quoting {
 type Letter = (char, Quoting);
 
 #[derive(Debug, Clone, Default)]
-pub struct Word {
+pub struct Letters {
     letters: Vec<Letter>,
     /// An empty word survives only if it was quoted.
     quoted: bool,
     /// Why its value is not known before the line runs.
     pub dynamic: Option<&'static str>,
-    /// The lines inside its `$(…)` and backticks.
-    pub substitutions: Vec<String>,
 }
 
-impl Word {
-    pub fn read(typed: &str) -> Result<Self> {
-        let mut word = Self::default();
-        let mut rest = typed.chars().peekable();
-        let mut in_double_quotes = false;
-        while let Some(c) = rest.next() {
-            match c {
-                '"' => (in_double_quotes, word.quoted) = (!in_double_quotes, true),
-                '\'' if !in_double_quotes => {
-                    word.quoted = true;
-                    word.letters.extend(rest.by_ref().take_while(|&c| c != '\'').map(|c| (c, Quoting::Quoted)));
+impl Letters {
+    pub fn of(word: &Word) -> Self {
+        let mut read = Self::default();
+        for part in &word.parts {
+            match part {
+                Part::Bare(text) => read.letters.extend(text.chars().map(|c| (c, Quoting::Bare))),
+                Part::Quoted(text) => {
+                    read.quoted = true;
+                    read.letters.extend(text.chars().map(|c| (c, Quoting::Quoted)));
                 }
-                '\\' => match rest.next_if(|&next| !in_double_quotes || "$`\"\\\n".contains(next)) {
-                    Some('\n') => {}
-                    escaped => word.letters.push((escaped.unwrap_or('\\'), Quoting::Quoted)),
-                },
-                '`' => word.substitute(backticked(&mut rest)),
-                '$' => word.read_dollar(&mut rest, in_double_quotes)?,
-                _ => word.letters.push((c, if in_double_quotes { Quoting::Quoted } else { Quoting::Bare })),
+                Part::Expansion { expansion, .. } => drop(read.dynamic.get_or_insert(describe(expansion))),
             }
         }
-        Ok(word)
-    }
-
-    fn substitute(&mut self, line: String) {
-        self.dynamic = Some("a command substitution");
-        self.substitutions.push(line);
-    }
-
-    fn read_dollar(&mut self, rest: &mut Peekable<Chars>, in_double_quotes: bool) -> Result<()> {
-        match rest.peek() {
-            Some('(') => self.substitute(parenthesised(rest)?),
-            Some('\'') if !in_double_quotes => self.read_c_string(rest),
-            Some('"') if !in_double_quotes => {}
-            Some(&next) if next.is_ascii_alphanumeric() || "_{[@*#?-$!".contains(next) => {
-                self.dynamic.get_or_insert("a variable");
-            }
-            _ => self.letters.push(('$', Quoting::Quoted)),
-        }
-        Ok(())
-    }
-
-    /// `$'…'`, with the escapes that name a character; the numeric ones can make any byte.
-    fn read_c_string(&mut self, rest: &mut Peekable<Chars>) {
-        self.quoted = true;
-        rest.next();
-        while let Some(mut c) = rest.next().filter(|&c| c != '\'') {
-            if c == '\\' {
-                c = match rest.next() {
-                    Some('n') => '\n',
-                    Some('t') => '\t',
-                    Some('r') => '\r',
-                    Some('e' | 'E') => '\x1b',
-                    Some(same @ ('\\' | '\'' | '"' | '?')) => same,
-                    _ => {
-                        self.dynamic.get_or_insert("a numeric escape in `$'…'`");
-                        c
-                    }
-                };
-            }
-            self.letters.push((c, Quoting::Quoted));
-        }
+        read
     }
 
     pub fn text(&self) -> String {
@@ -196,36 +144,16 @@ fn push_literal(pattern: &mut String, c: char) {
     pattern.push(c);
 }
 
-fn backticked(rest: &mut Peekable<Chars>) -> String {
-    let mut line = String::new();
-    while let Some(c) = rest.next().filter(|&c| c != '`') {
-        line.push(rest.next_if(|&next| c == '\\' && "`$\\".contains(next)).unwrap_or(c));
+fn describe(expansion: &Expansion) -> &'static str {
+    match expansion {
+        Expansion::Variable(_) => "a variable",
+        Expansion::Command(_) | Expansion::SharedCommand(_) => "a command substitution",
+        Expansion::ProcessOutput(_) | Expansion::ProcessInput(_) => "a process substitution",
+        Expansion::Arithmetic(_) => "arithmetic",
+        Expansion::Subscript(_) | Expansion::Array(_) => "an array",
+        Expansion::ExtendedGlob(_) => "an extended glob",
+        Expansion::Bytes(_) => "bytes that are no text",
     }
-    line
-}
-
-/// The text between a `(` and its partner.
-fn parenthesised(rest: &mut Peekable<Chars>) -> Result<String> {
-    let (mut line, mut depth, mut quote) = (String::new(), 1, None);
-    rest.next();
-    while let Some(c) = rest.next() {
-        match (c, quote) {
-            ('\\', None | Some('"')) => {
-                line.push(c);
-                line.extend(rest.next());
-                continue;
-            }
-            ('\'' | '"', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            ('(', None) if depth == MAX_DEPTH => return Err(too_deep()),
-            ('(', None) => depth += 1,
-            (')', None) if depth == 1 => break,
-            (')', None) => depth -= 1,
-            _ => {}
-        }
-        line.push(c);
-    }
-    Ok(line)
 }
 
 /// The place of each `{` that is closed, and of its `}`.
@@ -334,28 +262,30 @@ fn sequence(text: &str) -> Option<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shell::syntax::{self, Command};
+
+    fn read(typed: &str) -> Letters {
+        let line = syntax::parse(&format!(": {typed}"), 0).unwrap();
+        let Command::Simple(simple) = &line[0].stages[0].command else { panic!("{line:?}") };
+        Letters::of(&simple.words[1])
+    }
 
     fn words(typed: &str) -> Vec<String> {
-        Word::read(typed).unwrap().expand_braces().unwrap().iter().map(Word::text).collect()
+        read(typed).expand_braces().unwrap().iter().map(Letters::text).collect()
     }
 
     #[test]
     fn quotes_and_braces_read_as_in_bash() {
         assert_eq!(words(r#"a'b\'"c\d\"$"\ $'\t'"#), ["ab\\c\\d\"$ \t"]);
+        assert_eq!(words(r"$'\x2e\101\u00e9\cA\q\xg'"), [".Aé\u{1}\\q\\xg"]);
         assert_eq!(words("x{a,b{1..2},}"), ["xa", "xb1", "xb2", "x"]);
         assert_eq!(words("{08..10}{c..a..2}"), ["08c", "08a", "09c", "09a", "10c", "10a"]);
         assert_eq!(words("{}{a}'{b,c}'{x{1,2}"), ["{}{a}{b,c}{x1", "{}{a}{b,c}{x2"]);
     }
 
     #[test]
-    fn substitutions_are_found_inside_quotes_and_variables() {
-        let word = Word::read(r#""${x:-$(cat ')')}`id`""#).unwrap();
-        assert_eq!(word.substitutions, ["cat ')'", "id"]);
-    }
-
-    #[test]
     fn only_bare_wildcards_make_a_glob() {
-        assert_eq!(Word::read("'*'[").unwrap().glob(), None);
-        assert_eq!(Word::read("'a b'/[^x]*").unwrap().glob(), Some(("a b/".into(), r"a\ b/[!x]*".into())));
+        assert_eq!(read("'*'[").glob(), None);
+        assert_eq!(read("'a b'/[^x]*").glob(), Some(("a b/".into(), r"a\ b/[!x]*".into())));
     }
 }

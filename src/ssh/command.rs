@@ -10,8 +10,8 @@ use super::spool::Live;
 use super::worker::{Heard, Output, Worker};
 use super::{Acted, Executor, Host};
 use crate::effect::Effect;
-use crate::error::{Code, Error, Result};
-use crate::facts::Facts;
+use crate::error::{Code, Result};
+use crate::facts::{Facts, too_many_entries};
 use crate::gate::{Permit, Stop, Terms};
 use crate::plan::Command;
 use crate::shell::quote;
@@ -59,7 +59,8 @@ impl Executor {
             guard += &format!("{} || {}\n", script::IS_LINUX, script::give_up("bsd"));
         }
         let enter = |cwd: &String| format!("cd -P {} 2>/dev/null || {}\n", quote(cwd), script::give_up("no-cwd"));
-        let (enter, line) = (command.cwd.as_ref().map(enter).unwrap_or_default(), &command.sent);
+        let enter = command.cwd.as_ref().map(enter).unwrap_or_default();
+        let line = script::limits(permit.server()) + &command.sent;
         let (body, role) = if handover.background {
             let settings = super::job::settings(job, permit.server().max_output_bytes, permit.lifetime());
             (format!("{enter}{line}"), Role::Background { settings, checks: format!("{guard}{enter}:") })
@@ -123,7 +124,7 @@ impl Host {
         };
         let ending = match followed {
             Ok(Some(ending)) => ending,
-            Ok(None) => return Err(too_much_output()),
+            Ok(None) => return Err(too_many_entries()),
             Err(why) => Ending::Stopped { why, confirmed: self.kill(&mut worker, output).await },
         };
         if let Some(password) = password.filter(|_| ending.reported("wrong-password")) {
@@ -147,7 +148,7 @@ impl Host {
         let user = permit.plan().effects.iter().find_map(Effect::sudo);
         let Some(user) = user.filter(|_| permit.server().sudo_password.is_some()) else { return Ok(None) };
         let body = format!(
-            r#"sudo -A -k -p "$prompts/1" -u {} -v; [ ! -e "$prompts/1.rejected" ] || {}"#,
+            r#"sudo_with_password "$prompts/1" -u {} -v; [ ! -e "$prompts/1.rejected" ] || {}"#,
             quote(user),
             script::give_up("wrong-password")
         );
@@ -204,13 +205,4 @@ async fn follow(
             return Some(Ending::Exited { code, reports });
         }
     }
-}
-
-pub(super) fn too_much_output() -> Error {
-    Code::LimitExceeded
-        .error(format!(
-            "a glob or tree holds more than can be judged ({} entries); nothing ran",
-            crate::facts::MAX_ENTRIES
-        ))
-        .hint("Name a smaller folder or a narrower pattern.")
 }

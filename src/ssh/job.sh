@@ -64,32 +64,54 @@ make_folder() {
             [ ! -O "$old" ] || [ -L "$old" ] || [ -z "$(find "$old" -prune -mtime +"$days")" ] || rm -rf "$old"
         done
         dir=$dir/.sshgate-$job
-        mkdir -m 700 "$dir" && : >"$dir/stdout" && : >"$dir/stderr" && return
+        mkdir -m 700 "$dir" || continue
+        : >"$dir/stdout" && : >"$dir/stderr" && reserve process && reserve code && reserve killed && return
+        rm -rf "$dir"
     done
-    echo "${mark}no-folder" >&2
+    echo 'neither the home nor /tmp has room for its folder' >&2
     return 1
+}
+
+# Takes a note's place on the disk, which may be full by the time that there is something to note.
+reserve() {
+    printf '%200s\n' '' >"$dir/$1" && [ -s "$dir/$1" ]
+}
+
+# Only a note's first line counts.
+note() {
+    echo "$2" 1<>"$dir/$1"
 }
 
 find_folder() {
     for dir in "$HOME/.sshgate-$job" "/tmp/.sshgate-$job"; do
-        [ -O "$dir" ] && [ ! -L "$dir" ] && read -r pid job_session born keeper _ keeper_born <"$dir/process" && return
+        [ -O "$dir" ] && [ ! -L "$dir" ] && read -r pid job_session born keeper _ keeper_born <"$dir/process" &&
+            [ -n "$pid" ] && return
     done
     return 1
 }
 
 # Keeps the start of a stream up to the cap as it comes, and its very end once it is over.
+# No write of tee may fail: after that, the one of uutils garbles its other output or hangs.
 spool() {
-    (trap '' XFSZ && ulimit -f "$blocks" && exec tee "$dir/$1" 2>/dev/null) | tail -c 65536 >"$dir/$1.tail"
+    {
+        tee /dev/fd/2 | {
+            (trap '' XFSZ && ulimit -f "$blocks" && exec dd bs=65536 >"$dir/$1") 2>/dev/null
+            cat >/dev/null
+        }
+    } 2>&1 | tail -c 65536 >"$dir/$1.tail"
 }
 
 # Answers the gateway, then ends the shell that sshd waits for. What is left has no terminal to lose.
 announce() {
     become_job
-    echo "$process $keeper $(birth "$keeper")" >"$dir/process"
+    status=0
+    # A job that cannot be found again must not run.
+    note process "$process $keeper $(birth "$keeper")" 2>&6 || status=125
     echo "${mark}end" >&6
-    echo "${mark}exit 0" >&5
+    echo "${mark}exit $status" >&5
     exec 5>&- 6>&-
     kill -s KILL $PPID
+    [ $status = 0 ] || exit
     mark=sshgate-sudo:
 }
 
@@ -97,28 +119,44 @@ announce() {
 detach() {
     kill -s KILL "$watchdog"
     exec 5>&1 6>&2 </dev/null >/dev/null 2>&1
-    {
-        sleep "$limit" &
-        echo $!
-        wait $! || exit
-        while [ -d "$dir" ] && [ ! -s "$dir/process" ]; do sleep 0.1; done
-        find_folder && stop_job timeout TERM 200 yes
-    } | {
-        read -r timer
+    (
         keeper=$(own_pid)
-        { { run_job; echo $? >"$dir/code"; } | spool stdout; } 3>&1 | spool stderr
-        grep -qs timeout "$dir/killed" || kill "$timer"
-    }
+        keep_time &
+        timer=$!
+        { { run_job; note code $?; } | spool stdout; } 3>&1 | spool stderr
+        kill "$timer"
+    )
     exit
+}
+
+# Ends the job at its limit, whatever has become of its folder or of this timer's own sleep.
+keep_time() {
+    trap 'kill $!; exit' TERM
+    own_keeper=$keeper own_keeper_born=$(birth "$keeper")
+    deadline=$(($(date +%s) + ${limit%.*} + 1))
+    until
+        sleep "$limit" &
+        wait $!
+    do
+        limit=$((deadline - $(date +%s)))
+        [ "$limit" -gt 0 ] || break
+    done
+    trap '' TERM
+    # A job with a very short limit may not have begun yet.
+    for _ in 1 2 3 4 5; do find_folder || sleep 0.1; done
+    if find_folder && [ "$keeper" = "$own_keeper" ]; then stop_job timeout TERM 200 yes; fi
+    # All of the job descends from its keeper.
+    pid=$own_keeper born=${own_keeper_born#* } job_session=none keeper_born=
+    ! is_running || end_job TERM 200 yes
 }
 
 # Takes why, then the arguments of end_job.
 stop_job() {
     was_alive=
-    if is_running; then was_alive=yes && echo "$1" >"$dir/killed"; fi
+    if is_running; then was_alive=yes && note killed "$1"; fi
     shift
     end_job "$@"
-    case $outcome$was_alive in aliveyes | alreadyyes) rm -f "$dir/killed" ;; left*) echo left >"$dir/killed" ;; esac
+    case $outcome$was_alive in aliveyes | alreadyyes) note killed '' ;; left*) note killed left ;; esac
 }
 
 # Waits up to $1 tenths of a second for the job's end, then prints how it stands.
@@ -129,7 +167,10 @@ tell_job() {
         [ $((ticks -= 1)) -ge 0 ] || { echo running && return; }
         sleep 0.1
     done
-    echo "ended code=$(cat "$dir/code") killed=$(cat "$dir/killed")"
+    code='' killed=''
+    read -r code <"$dir/code"
+    read -r killed <"$dir/killed"
+    echo "ended code=$code killed=$killed"
 }
 
 # Prints a heading and $3 bytes of stream $1, from offset $2 or else from its end.

@@ -280,9 +280,8 @@ impl Slot {
     }
 
     /// For a channel that has closed early: whether the host had no room for it after all.
-    pub async fn was_refused(&mut self) -> bool {
-        let Some(mut refusal) = self.refusal.take() else { return false };
-        refusal.has_come().await.then(|| self.note_refusal()).is_some()
+    pub fn was_refused(&mut self) -> bool {
+        self.refusal.take().is_some_and(|refusal| refusal.has_come()).then(|| self.note_refusal()).is_some()
     }
 
     fn note_refusal(&self) {

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use super::Host;
 use super::capture::{Capture, Whole};
-use super::command::{Ending, too_much_output};
+use super::command::Ending;
 use super::script::{self, IS_VISIBLE, Script};
 use super::worker::Output;
 use crate::error::{Code, Error, Result};
-use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question};
+use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Tally, too_many_entries};
 use crate::gate::Terms;
 use crate::path;
+use crate::shell::word::escape_glob;
 use crate::shell::{join, quote};
 use crate::text::excerpt;
 
@@ -18,14 +19,22 @@ use crate::text::excerpt;
 const END_LIST: &str = r"printf '\000%s\000' $?";
 
 /// The host's answer: fields that each end in a NUL.
-struct Fields(std::vec::IntoIter<Vec<u8>>);
+struct Fields {
+    answer: Vec<u8>,
+    at: usize,
+    tally: Tally,
+}
 
 impl Host {
     pub(super) async fn look_by_shell(&self, terms: &Terms) -> Result<Facts> {
         let plan = terms.plan();
         let steps = terms.facts().steps(&plan.routes);
         // The guard comes first, so that nothing is listed through a link that has not been judged.
-        let body = script::guard(terms.facts(), steps.clone()) + &plan.questions.iter().map(asking).collect::<String>();
+        let mut body = script::guard(terms.facts(), steps.clone());
+        if plan.questions.iter().any(|question| matches!(question, Question::Input { .. })) {
+            body += &script::INPUT;
+        }
+        body.extend(plan.questions.iter().map(asking));
         let Some(mut fields) = self.query(terms, body, None).await? else { return self.settle_by_shell(terms).await };
         let mut facts = terms.facts().clone();
         facts.examined.extend(steps);
@@ -34,7 +43,10 @@ impl Host {
                 facts.home = Some(fields.text()?).filter(|home| home.starts_with('/')).or(Some("/".to_owned()));
                 continue;
             }
-            let mut listing = fields.listing(question)?;
+            let mut listing = match question {
+                Question::Input { path, .. } => fields.input(path)?,
+                _ => fields.listing(question)?,
+            };
             if let Question::Tree { root, sudo: Some(user), .. } = question
                 && (listing.partial || facts.privileged.contains(root))
             {
@@ -97,7 +109,7 @@ impl Host {
     /// Nothing if the guard found other paths than were judged, or sudo refused.
     async fn query(&self, terms: &Terms, body: String, sudo: Option<&str>) -> Result<Option<Fields>> {
         // A `command_template` may print things of its own, so the answer starts at a known field.
-        const BEGIN: &[u8] = b"sshgate-facts";
+        const BEGIN: &[u8] = b"\0sshgate-facts\0";
         let mut script =
             Script { body: format!("printf '\\000sshgate-facts\\000'\n{body}"), is_tame: true, ..Script::default() };
         if let Some(user) = sudo {
@@ -110,8 +122,8 @@ impl Host {
                 .error("the connection was lost while the paths were being resolved; nothing ran")),
             ending if ending.reported("stale") => Ok(None),
             Ending::Exited { code: 0, .. } => {
-                let fields = answer.0.split(|byte| *byte == 0).skip_while(|field| *field != BEGIN).skip(1);
-                Ok(Some(Fields(fields.map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter())))
+                let at = memchr::memmem::find(&answer.0, BEGIN).ok_or_else(garbled)? + BEGIN.len();
+                Ok(Some(Fields { answer: answer.0, at, tally: Tally::default() }))
             }
             Ending::Exited { .. } if sudo.is_some() => Ok(None),
             Ending::Exited { .. } => {
@@ -141,6 +153,14 @@ fn asking(question: &Question) -> String {
         Question::Find { cwd, words, .. } => {
             format!("(cd -P {} && exec find {}) 2>/dev/null; {END_LIST}\n", quote(cwd), join(words))
         }
+        Question::Folders { root, names, depth } => {
+            let depth = depth.map_or_else(String::new, |depth| format!("-maxdepth {depth} "));
+            let tests: Vec<String> = names.iter().map(|name| format!("-name {}", quote(name))).collect();
+            let (itself, tests) = (escape_glob(root), tests.join(" -o "));
+            let (root, itself) = (quote(root), quote(&itself));
+            format!("find {root} {depth}-type d \\( -path {itself} -o {tests} \\) -print0 2>/dev/null; {END_LIST}\n")
+        }
+        Question::Input { path, shown, .. } => format!("describe_input {} {shown}\n", quote(path)),
         // Only file tools ask the others.
         _ => String::new(),
     }
@@ -148,7 +168,10 @@ fn asking(question: &Question) -> String {
 
 impl Fields {
     fn bytes(&mut self) -> Result<Vec<u8>> {
-        self.0.next().ok_or_else(garbled)
+        let rest = &self.answer[self.at..];
+        let length = memchr::memchr(0, rest).ok_or_else(garbled)?;
+        self.at += length + 1;
+        Ok(rest[..length].to_vec())
     }
 
     fn text(&mut self) -> Result<String> {
@@ -157,11 +180,29 @@ impl Fields {
 
     /// The names, and whether their list is incomplete.
     fn names(&mut self) -> Result<(Vec<Vec<u8>>, bool)> {
-        let names: Vec<_> = self.0.by_ref().take_while(|name| !name.is_empty()).collect();
-        if names.len() > MAX_ENTRIES {
-            return Err(too_much_output());
+        let mut names = Vec::new();
+        while let name = self.bytes()?
+            && !name.is_empty()
+        {
+            self.tally.add_bytes(name.len())?;
+            if names.len() == MAX_ENTRIES {
+                return Err(too_many_entries());
+            }
+            names.push(name);
         }
         Ok((names, self.text()? != "0"))
+    }
+
+    /// What `input.sh` prints.
+    fn input(&mut self, path: &str) -> Result<Listing> {
+        let (kind, size, hash, content) = (self.text()?, self.text()?, self.text()?, self.bytes()?);
+        let entry = Entry { path: path.to_owned(), size: size.trim().parse().unwrap_or(0), ..Entry::default() };
+        Ok(Listing {
+            entries: (kind == "file").then_some(entry).into_iter().collect(),
+            sha256: hash.get(..64).map(str::to_owned),
+            content,
+            ..Listing::default()
+        })
     }
 
     fn listing(&mut self, question: &Question) -> Result<Listing> {
@@ -180,11 +221,9 @@ impl Fields {
                     format!("the match {} has a name that is not UTF-8, so it cannot be judged", excerpt(&path));
                 return Err(Code::InvalidArgument.error(message).hint("Use a pattern that leaves it out."));
             }
-            entries.push(Entry {
-                path,
-                kind: if links.contains(&name) { Kind::Link } else { Kind::File },
-                ..Entry::default()
-            });
+            self.tally.add_bytes(size_of::<Entry>())?;
+            let kind = if links.contains(&name) { Kind::Link } else { Kind::File };
+            entries.push(Entry { path, kind, ..Entry::default() });
         }
         if let Question::Glob(pattern) = question {
             // Older shells let `.*` match `.` and `..`.

@@ -12,10 +12,14 @@ find_members() {
     members=
     if [ -e /proc/sys/kernel/ostype ]; then
         # No -F: with it, BusyBox's grep stops at the first NUL.
-        for file in $(
+        files=$(
             grep -lsE "^($earlier) .*\) [^ZX] |\) [^ZX] (($earlier) |[0-9]+ $group |[0-9]+ [0-9]+ $group )" /proc/[0-9]*/stat
             grep -ls "$tag" /proc/[0-9]*/environ
-        ); do
+            echo looked
+        )
+        # A look that failed, as it does once the login may start no more processes, shows nothing.
+        [ "${files%looked}" != "$files" ] || { members=unknown && return; }
+        for file in ${files%looked}; do
             found=${file%/*} && found=${found##*/}
             case " $members $self " in *" $found "*) ;; *) [ ! -e "$file" ] || members="$members $found" ;; esac
         done

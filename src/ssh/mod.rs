@@ -25,7 +25,7 @@ mod survey;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -36,7 +36,7 @@ pub use connection::Stream;
 pub use doctor::Finding;
 pub use forward::Forwarder;
 pub use job::{HostJob, Killed, RETENTION};
-pub use login::{Dialer, Offer, Route, fingerprint};
+pub use login::{Dialer, Offer, Route, entries_for, fingerprint};
 pub use sftp::{Files, OpenFile};
 pub use spool::{Live, Span, Wanted};
 pub use survey::{Answer, Sudo};
@@ -48,6 +48,9 @@ use crate::gate::{LookPermit, Permit, Terms};
 use crate::redact::Redactor;
 use pool::Pool;
 
+/// For each server.
+const MOST_CLOSING: usize = 2;
+
 /// What came of acting on a permit.
 pub enum Acted<T> {
     Done(T),
@@ -57,6 +60,8 @@ pub enum Acted<T> {
 
 pub struct Executor {
     hosts: Mutex<HashMap<String, Arc<Host>>>,
+    /// Those that were disconnected while calls still used them.
+    closing: Mutex<Vec<(String, Weak<Host>)>>,
     redactor: Arc<Redactor>,
     dialer: Arc<Dialer>,
 }
@@ -76,7 +81,12 @@ struct Host {
 
 impl Executor {
     pub fn new(redactor: Arc<Redactor>) -> Self {
-        Self { hosts: Mutex::default(), dialer: Arc::new(Dialer::new(redactor.clone())), redactor }
+        Self {
+            hosts: Mutex::default(),
+            closing: Mutex::default(),
+            dialer: Arc::new(Dialer::new(redactor.clone())),
+            redactor,
+        }
     }
 
     /// `connected`, `connecting`, `lost` or `disconnected`.
@@ -123,8 +133,12 @@ impl Executor {
         let host = self.host(permit);
         let mut holders = host.holders.lock();
         holders.remove(agent);
-        if holders.is_empty() {
-            self.hosts.lock().remove(&permit.server().name);
+        let mut closing = self.closing.lock();
+        closing.retain(|(_, host)| host.strong_count() > 0);
+        // Each new login would get connections of its own beside those that calls still use.
+        let name = &permit.server().name;
+        if holders.is_empty() && closing.iter().filter(|(other, _)| other == name).count() < MOST_CLOSING {
+            closing.extend(self.hosts.lock().remove(name).map(|host| (name.clone(), Arc::downgrade(&host))));
         }
     }
 

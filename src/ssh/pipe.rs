@@ -7,14 +7,14 @@ use russh::client::Msg;
 use russh::{Channel, ChannelMsg};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::connection::{Connection, Stream};
 use super::login::Master;
 use crate::platform;
 
-/// What an ssh prints whose master was refused another session.
-const REFUSAL: &[u8] = b"Session open refused by peer";
+/// What an ssh logs whose master was refused another session.
+const REFUSAL: &str = "Session open refused by peer";
 
 /// How long a program has to end by itself once its input has.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
@@ -55,15 +55,14 @@ pub struct Process {
     has_status: bool,
 }
 
-/// Whether the host turned out to have no room for a channel. The system's ssh tells so only afterwards.
-pub struct Refusal(Option<watch::Receiver<bool>>);
+/// Whether the host turned out to have no room for a channel. The system's ssh tells so only as it ends, and
+/// in a file of its own: on standard error, a command could say the same and be sent again.
+pub struct Refusal(Option<tempfile::TempPath>);
 
 impl Refusal {
-    pub async fn has_come(&mut self) -> bool {
-        let Some(refusal) = &mut self.0 else { return false };
-        tokio::time::timeout(Duration::from_secs(1), refusal.wait_for(|is_refused| *is_refused))
-            .await
-            .is_ok_and(|seen| seen.is_ok())
+    /// For a channel that has closed.
+    pub fn has_come(&self) -> bool {
+        self.0.as_ref().and_then(|log| std::fs::read_to_string(log).ok()).is_some_and(|log| log.contains(REFUSAL))
     }
 }
 
@@ -158,7 +157,8 @@ impl Pipe {
 
 impl Process {
     fn spawn(master: &Master, start: Start) -> std::io::Result<(Pipe, Refusal)> {
-        let mut command = master.client();
+        let (mut command, log) = (master.client(), master.new_file()?);
+        command.arg("-E").arg(&log);
         command.env("TERM", TERMINAL.0).args(match start {
             Start::Exec(line) => vec!["-T", "--", "host", line],
             Start::ExecOnTerminal(line) => vec!["-tt", "--", "host", line],
@@ -166,20 +166,17 @@ impl Process {
             Start::Sftp => vec!["-s", "--", "host", "sftp"],
         });
         let (mut child, socket) = platform::spawn_on_socket(platform::in_own_group(&mut command))?;
-        let ((sender, stderr), (refuse, refusal)) = (mpsc::channel(8), watch::channel(false));
+        let (sender, stderr) = mpsc::channel(8);
         if let Some(mut source) = child.stderr.take() {
             tokio::spawn(async move {
-                let (mut buffer, mut is_first) = (vec![0; 32 * 1024], true);
+                let mut buffer = vec![0; 32 * 1024];
                 while let Ok(length @ 1..) = source.read(&mut buffer).await {
-                    if std::mem::take(&mut is_first) && memchr::memmem::find(&buffer[..length], REFUSAL).is_some() {
-                        refuse.send_replace(true);
-                    }
                     let _ = sender.send(Bytes::copy_from_slice(&buffer[..length])).await;
                 }
             });
         }
         let process = Self { child, socket, stderr, is_new: true, has_output: true, has_status: true };
-        Ok((Pipe::Process(process.into()), Refusal(Some(refusal))))
+        Ok((Pipe::Process(process.into()), Refusal(Some(log))))
     }
 
     async fn next(&mut self) -> Message {

@@ -51,7 +51,7 @@ impl Host {
                 let greeted = terms
                     .unless_stopped("waiting for the prompt; nothing ran", screen.await_first_prompt(&mut pipe, terms));
                 if let Err(error) = greeted.await.and_then(|()| terms.confirm()) {
-                    let is_refused = slot.was_refused().await;
+                    let is_refused = slot.was_refused();
                     slot.close(pipe);
                     if is_refused { continue } else { return Err(error) }
                 }
@@ -70,7 +70,7 @@ impl Host {
                 ending = run => ending.unwrap_or(Ending::Lost { is_link: !slot.is_usable() }),
             };
             match ending {
-                Ending::Lost { .. } if slot.was_refused().await => continue,
+                Ending::Lost { .. } if slot.was_refused() => continue,
                 Ending::Stopped { .. } => {
                     output.stdout.push(shown(&screen.open_line).as_bytes());
                     pipe.interrupt().await;

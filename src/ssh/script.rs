@@ -6,15 +6,20 @@ use std::sync::LazyLock;
 use crate::config::Server;
 use crate::facts::{Facts, Node};
 use crate::shell::render::{Body, Form, Program, render};
-use crate::shell::{SYSTEM_PATH, join, print, quote};
+use crate::shell::{SYSTEM_PATH, join, print, quote, without_comments};
 use crate::text::random_hex;
 
 static START: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("start.sh")));
-static SUDO: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("sudo.sh")));
+static SUDO: LazyLock<String> = LazyLock::new(|| {
+    let with_password = without_comments(include_str!("sudo-password.sh"));
+    format!("sudo_password_script={}\n{}", quote(&with_password), without_comments(include_str!("sudo.sh")))
+});
 static MEMBERS: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("members.sh")));
+static LIMITS: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("limits.sh")));
 static JOB: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("job.sh")));
 static SFTP_SERVER: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("sftp-server.sh")));
 
+pub static INPUT: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("input.sh")));
 pub static WRITE: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("write.sh")));
 
 /// A test that needs no process.
@@ -58,12 +63,10 @@ pub fn job_functions() -> String {
     format!("{}{}", *MEMBERS, *JOB)
 }
 
-fn without_comments(text: &str) -> String {
-    text.lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .flat_map(|line| [line, "\n"])
-        .collect()
+/// Defines the functions of `limits.sh`.
+pub fn limits(server: &Server) -> String {
+    let kilobytes = server.memory_limit.map(|bytes| (bytes / 1024).to_string());
+    format!("memory_limit={}\n{}", kilobytes.unwrap_or_default(), *LIMITS)
 }
 
 /// Pagers are off, `git status` leaves the index alone, and nothing from an rc file changes how words are read.
@@ -118,7 +121,7 @@ impl Script<'_> {
         let program = Program {
             words: vec!["sh".to_owned(), "-c".to_owned(), body],
             sudo: Some((0, user.to_owned())),
-            is_builtin: false,
+            ..Program::default()
         };
         let form = Form::Sent { sudo_password: server.sudo_password.is_some() };
         Self { body: render(&[Body::Program(program).into()], form), sudo_stages: 1, is_tame: false, ..self }

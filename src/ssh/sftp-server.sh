@@ -5,9 +5,10 @@ for server in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ss
     server=$server/sftp-server
     [ ! -x "$server" ] || break
 done
+[ -x "$server" ] || exit
 if [ -z "$user" ]; then
-    [ -x "$server" ] && echo "${mark}ready" && exec "$server"
-    exit
+    echo "${mark}ready"
+    exec "$server"
 fi
 # With no input the server ends at once, which shows whether sudo wants a password.
 if sudo -n -k -u "$user" -- "$server" </dev/null >/dev/null 2>&1; then
@@ -17,9 +18,9 @@ elif [ -n "$has_password" ]; then
     exec 9<&0
     offer_password 1
     # Once the server has the channel, nothing more can be reported.
-    if sudo -A -k -p "$prompts/1.check" -u "$user" -- "$server" </dev/null >/dev/null 2>&1; then
+    if sudo_with_password "$prompts/1.check" -u "$user" -- "$server" </dev/null >/dev/null 2>&1; then
         echo "${mark}will-prompt"
-        sudo -A -k -p "$prompts/1" -u "$user" -- "$server"
+        sudo_with_password "$prompts/1" -u "$user" -- "$server"
     elif [ -e "$prompts/1.check.rejected" ]; then
         echo "${mark}wrong-password"
     fi

@@ -58,7 +58,7 @@ pub async fn open(slot: &mut Slot, terminal: Terminal) -> Result<Option<Sh>> {
     while frames.next_report(&mut said).is_none() {
         match pipe.next().await {
             Message::Stdout(bytes) | Message::Stderr(bytes) => frames.feed(&bytes),
-            Message::Closed => return unstarted(slot, &said).await.map_or(Ok(None), Err),
+            Message::Closed => return unstarted(slot, &said).map_or(Ok(None), Err),
             _ => {}
         }
     }
@@ -67,8 +67,8 @@ pub async fn open(slot: &mut Slot, terminal: Terminal) -> Result<Option<Sh>> {
 }
 
 /// Why a channel closed before its shell had answered. Nothing if the host merely had no room for it.
-pub async fn unstarted(slot: &mut Slot, said: &Capture) -> Option<Error> {
-    if slot.was_refused().await || (said.bytes == 0 && slot.is_usable() && slot.may_retry_shell()) {
+pub fn unstarted(slot: &mut Slot, said: &Capture) -> Option<Error> {
+    if slot.was_refused() || (said.bytes == 0 && slot.is_usable() && slot.may_retry_shell()) {
         return None;
     }
     let said = said.finish(&Redactor::default()).text;

@@ -3,9 +3,15 @@
 #
 # The password never touches a command line, a file or the command's input. sudo's askpass program is
 # `cat` and its prompt is the random name of a FIFO, so the FIFO is only opened if sudo asks.
+# The gateway sets `sudo_password_script` to the text of sudo-password.sh.
 
 exec 8>&2
 prompts=
+
+# Takes the prompt, then sudo's arguments.
+sudo_with_password() {
+    sh -c "$sudo_password_script" sudo "$@"
+}
 
 # Waits for sudo to ask at one prompt, and only then gets the password from the gateway.
 answer() {
@@ -32,6 +38,7 @@ offer_password() {
     trap 'kill $answerers 2>/dev/null; rm -rf "$prompts"' EXIT
     trap exit TERM
     SUDO_ASKPASS=$(command -v cat) && export SUDO_ASKPASS
+    case $(sudo -V 2>&1) in sudo-rs*) export SSHGATE_SUDO_RS=yes ;; *) unset SSHGATE_SUDO_RS ;; esac
     answerers=
     for number; do
         for prompt in "$prompts/$number" "$prompts/$number.check"; do
@@ -41,6 +48,15 @@ offer_password() {
         done
     done
     exec 9<&-
+}
+
+# Sets `report` to $1, unless what sudo has `said` shows that no rule is at fault. The line's output then has its words.
+explain_refusal() {
+    case $said in
+    *'not found'* | *'unknown user'* | *'invalid command'* | *'no new privileges'* | *setuid* | *'have a tty'*) ;;
+    *'authentication is required'*) report=${prompts:+forgets-password} report=${report:-$1} ;;
+    *) report=$1 ;;
+    esac
 }
 
 # sudo exits with 1 when it refuses, but so do commands, and they can print what sudo prints. So sudo
@@ -56,11 +72,11 @@ sudo_failed() {
     elif [ -e "$prompt.rejected" ]; then
         report=wrong-password
     elif [ -n "$prompts" ]; then
-        sudo -A -k -p "$prompt.check" -l "$@" >/dev/null 2>&1 </dev/null || report=refused
-    elif ! sudo -n -k -l "$@" >/dev/null 2>&1 </dev/null; then
+        said=$(LC_ALL=C && export LC_ALL && sudo_with_password "$prompt.check" -l "$@" 2>&1 >/dev/null </dev/null) ||
+            explain_refusal refused
+    elif ! said=$(LC_ALL=C sudo -n -k -l "$@" 2>&1 >/dev/null </dev/null); then
         # If sudo will not list its rules at all, that says nothing of this command.
-        report=may-need-password
-        ! sudo -n -k -l >/dev/null 2>&1 </dev/null || report=refused
+        if sudo -n -k -l >/dev/null 2>&1 </dev/null; then explain_refusal refused; else report=may-need-password; fi
     else
         rules=$(LC_ALL=C sudo -n -k -ll 2>/dev/null </dev/null)
         [ "$(echo "$rules" | grep -c 'Commands:')" -le "$(echo "$rules" | grep -c '!authenticate')" ] || report=may-need-password

@@ -103,7 +103,7 @@ impl Executor {
             elif sudo -n -k -l >/dev/null; then LC_ALL=C sudo -n -k -ll | grep -q '!authenticate' && exit 11
                 [ "$(id -u)" != 0 ] || exit 11
             fi
-            if [ -n "$prompts" ] && sudo -A -k -p "$prompts/1" -l >/dev/null; then exit 12; fi
+            if [ -n "$prompts" ] && sudo_with_password "$prompts/1" -l >/dev/null; then exit 12; fi
             [ ! -e "$prompts/1.rejected" ] || exit 13"#;
         if permit.server().is_raw {
             return Ok(Sudo::Missing);

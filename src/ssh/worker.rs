@@ -45,7 +45,7 @@ impl Worker {
         for _ in ["stdout", "stderr"] {
             let heard = worker.listen(&mut Output { stdout: &mut greeting, stderr: &mut complaint }).await;
             if let (Heard::Closed | Heard::TooMuch, Some((_, slot))) = (heard, &mut worker.open) {
-                return sh::unstarted(slot, &complaint).await.map_or(Ok(None), Err);
+                return sh::unstarted(slot, &complaint).map_or(Ok(None), Err);
             }
         }
         if let Some((_, slot)) = &mut worker.open {

@@ -1,6 +1,7 @@
 //! What gateways share: approvals, locks and notes on background jobs. They lie in the state folder, or
 //! with `[store]` in PostgreSQL, which then also gets the log.
 
+mod connect;
 mod folder;
 mod mirror;
 mod postgres;
@@ -33,14 +34,12 @@ impl Store {
 
     pub async fn list(&self, shelf: &str) -> io::Result<Vec<(String, Vec<u8>)>> {
         let Some(database) = &self.database else { return self.folder.list(shelf) };
-        let rows = database.query("SELECT name, value FROM sshgate_state WHERE shelf = $1", &[&shelf]).await?;
-        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+        database.state(shelf, None).await
     }
 
     pub async fn get(&self, shelf: &str, name: &str) -> io::Result<Option<Vec<u8>>> {
         let Some(database) = &self.database else { return self.folder.get(shelf, name) };
-        let select = "SELECT value FROM sshgate_state WHERE shelf = $1 AND name = $2";
-        Ok(database.query(select, &[&shelf, &name]).await?.first().map(|row| row.get(0)))
+        Ok(database.state(shelf, Some(name)).await?.pop().map(|(_, value)| value))
     }
 
     /// Makes `new` the value, or with none removes it, but only if it is still `old`. Says whether it was.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::reply::{tell_skipped, within_budget};
 use super::side::Side;
-use crate::chunks::Writing;
+use crate::chunks::{self, Chunks, Writing};
 use crate::error::{Code, Error, Result};
 use crate::facts::Stamp;
 use crate::gate::Permit;
@@ -32,6 +32,19 @@ struct Work<'a> {
     from: Side<'a>,
     to: Side<'a>,
     most_at_once: usize,
+}
+
+#[derive(Default)]
+struct Failures<'a> {
+    changes: Vec<&'a Change>,
+    first: Option<Error>,
+}
+
+impl<'a> Failures<'a> {
+    fn add(&mut self, change: &'a Change, error: Error) {
+        self.changes.push(change);
+        self.first.get_or_insert(error);
+    }
 }
 
 pub async fn run(mut files: Files<'_>, permit: &Permit, batch: &Batch, state_dir: &Path) -> Result<Value> {
@@ -58,24 +71,23 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, batch: &Batch, state_dir
     let (equal, failures) = files
         .attempt("changing files; each is whole, old or new", async {
             let equal = work.find_equal(&changes).await?;
-            let failures = if batch.is_dry_run { Vec::new() } else { work.apply(&changes, &equal).await? };
+            let failures = if batch.is_dry_run { Failures::default() } else { work.apply(&changes, &equal).await? };
             Ok((equal, failures))
         })
         .await?;
+    let failed: HashSet<usize> = failures.changes.iter().map(|change| std::ptr::from_ref(*change).addr()).collect();
     changes.retain(|change| {
-        !equal.contains(change.path.as_str()) && !failures.iter().any(|(failed, _)| std::ptr::eq(*failed, *change))
+        !equal.contains(change.path.as_str()) && !failed.contains(&std::ptr::from_ref(*change).addr())
     });
     let unchanged = batch.unchanged.iter().filter(|path| !denied.contains(path.as_str())).count() + equal.len();
     let mut result = summarise(batch, &changes, unchanged, permit.server().result_bytes);
     tell_skipped(&mut result, denied, &batch.left_out);
 
-    if let Some((_, first)) = failures.first() {
-        let mut error = first.clone();
-        if failures.len() > 1 || !changes.is_empty() {
-            error.message += &format!("; {} changes failed, and the others were made", failures.len());
+    if let Failures { changes: failed, first: Some(mut error) } = failures {
+        if failed.len() > 1 || !changes.is_empty() {
+            error.message += &format!("; {} changes failed, and the others were made", failed.len());
             error.details.extend(result.as_object().cloned().unwrap_or_default());
-            error = error
-                .with("failed", failures.iter().take(50).map(|(change, _)| change.path.as_str()).collect::<Vec<_>>());
+            error = error.with("failed", failed.iter().take(50).map(|change| change.path.as_str()).collect::<Vec<_>>());
         }
         return Err(error);
     }
@@ -173,7 +185,7 @@ impl<'a> Work<'a> {
     }
 
     /// Goes on past a change that fails, unless the link is lost.
-    async fn apply(&self, changes: &[&'a Change], equal: &HashSet<&str>) -> Result<Vec<(&'a Change, Error)>> {
+    async fn apply(&self, changes: &[&'a Change], equal: &HashSet<&str>) -> Result<Failures<'a>> {
         self.permit.expect_bytes(
             changes
                 .iter()
@@ -181,13 +193,14 @@ impl<'a> Work<'a> {
                 .map(|change| size(change))
                 .fold(0, u64::saturating_add),
         );
-        let mut failures: Vec<(&Change, Error)> = Vec::new();
+        let mut failures = Failures::default();
         for wave in waves(changes) {
             // Whatever stands where a folder could not be made may be a link, so nothing goes below it.
             let missing: HashSet<&str> = failures
+                .changes
                 .iter()
-                .filter(|(failed, _)| matches!(failed.deed, Deed::MakeFolder))
-                .map(|(failed, _)| failed.path.as_str())
+                .filter(|failed| matches!(failed.deed, Deed::MakeFolder))
+                .map(|failed| failed.path.as_str())
                 .collect();
             let (mut running, mut bytes, mut waiting) = (FuturesUnordered::new(), 0, wave.into_iter().peekable());
             loop {
@@ -197,7 +210,7 @@ impl<'a> Work<'a> {
                     if !missing.is_empty()
                         && (missing.contains("") || with_folders(&change.path).any(|path| missing.contains(path)))
                     {
-                        failures.push((change, Code::NotFound.error("its folder could not be made")));
+                        failures.add(change, Code::NotFound.error("its folder could not be made"));
                         continue;
                     }
                     bytes += cost(change);
@@ -208,7 +221,7 @@ impl<'a> Work<'a> {
                 self.permit.advance(0);
                 match made {
                     Err(error) if error.retriable && error.code == Code::SftpError => return Err(error),
-                    Err(error) => failures.push((change, error)),
+                    Err(error) => failures.add(change, error),
                     Ok(()) => {}
                 }
                 // Local changes never wait, and would hold up every other call.
@@ -231,6 +244,14 @@ impl<'a> Work<'a> {
             made = Box::pin(again).await;
         }
         (change, made)
+    }
+
+    fn source_chunks(&self, path: String, size: u64) -> Result<Chunks<'a>> {
+        let chunks = self.from.chunks(path.clone(), 0, size)?;
+        Ok(match self.permit.facts().approved_hash(&path, matches!(self.from, Side::Local(_))) {
+            Some(sha256) => chunks::as_approved(chunks, path, sha256),
+            None => chunks,
+        })
     }
 
     async fn attempt(&self, change: &Change, is_equal: bool) -> Result<()> {
@@ -260,7 +281,7 @@ impl<'a> Work<'a> {
                 let put = async {
                     let chunks = match &self.batch.spool {
                         Some(spool) => spool_chunks(spool.clone(), offset, size),
-                        None => self.from.chunks(origin(), 0, size)?,
+                        None => self.source_chunks(origin(), size)?,
                     };
                     to.stage(&path, chunks, Writing { size, stamp, durable: false, written: &written })
                         .await?

@@ -9,6 +9,7 @@ use crate::policy::Policy;
 pub fn run(gateway: &Gateway, policy: &Policy, agent: &Agent, server: &Server, subject: &Subject) -> Result<Value> {
     let named = subject.args.get("connectionName").and_then(Value::as_str).filter(|name| !name.is_empty());
     let server = policy.config.server(named.or(Some(&server.name)), agent)?;
+    agent.check_visible(&server.name, Some(server))?;
     let stand_ins = StandIns {
         home: gateway.executor.known_home(server, true),
         locked: gateway.gate.is_locked(server, &agent.name),

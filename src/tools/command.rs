@@ -10,7 +10,7 @@ use crate::config::Profile;
 use crate::effect::Effect;
 use crate::error::{Code, Error, Result};
 use crate::gate::Permit;
-use crate::jobs::{End, Job, Note, State};
+use crate::jobs::{Claim, End, Job, Note, State};
 use crate::plan::Stream;
 use crate::redact::Redactor;
 use crate::ssh::{Acted, Ending, Live};
@@ -26,11 +26,12 @@ pub async fn run(gateway: &Arc<Gateway>, mut permit: Permit, step: &mut Step<'_>
     if handover.background {
         return Box::pin(start_in_background(gateway, &permit, step, &job)).await;
     }
-    if handover.is_possible() {
-        gateway.check_room(step, 0)?;
-    }
+    let place = if handover.is_possible() { Some(Box::pin(gateway.take_job_place(step)).await?) } else { None };
     let (own_gateway, own_job) = (gateway.clone(), job.clone());
-    let work = async move { follow(&own_gateway, &permit, &own_job).await };
+    let work = async move {
+        let _place = place;
+        follow(&own_gateway, &permit, &own_job).await
+    };
     let due = async {
         match &job.live {
             Some(live) if handover.is_possible() => handover::due(handover, live).await,
@@ -43,18 +44,15 @@ pub async fn run(gateway: &Arc<Gateway>, mut permit: Permit, step: &mut Step<'_>
 /// The note comes first, so that no job runs without one.
 async fn start_in_background(gateway: &Gateway, permit: &Permit, step: &Step<'_>, job: &Job) -> Result<Acted<Value>> {
     let (label, notes) = (&job.label, &gateway.notes);
-    let is_rival =
-        |note: &&Note| note.may_run() && (&note.label.agent, &note.label.server) == (&label.agent, &label.server);
-    gateway.check_room(step, notes.all().await?.iter().filter(is_rival).count())?;
     let note = Note {
         label: label.clone(),
         added: step.server.added.clone(),
         cap: step.server.max_output_bytes,
         deadline: label.started + permit.lifetime(),
-        roots: if step.server.profile == Profile::Unrestricted { Vec::new() } else { step.turn.roots() },
+        claim: if step.server.profile == Profile::Unrestricted { Claim::default() } else { step.turn.claim() },
         end: None,
     };
-    notes.save(&note).await?;
+    gateway.save_if_room(&note, step).await?;
     let unstarted = match follow(gateway, permit, job).await {
         Ok(Acted::Done(fields)) if fields["exitCode"] == 0 => {
             return Ok(Acted::Done(job_status::describe(label, &End::new(State::Running), None)));
@@ -95,12 +93,15 @@ async fn follow(gateway: &Gateway, permit: &Permit, job: &Job) -> Result<Acted<V
             match sudo_refusal(ending, stderr, permit.server().sudo_password.is_some()) {
                 Some(refusal) => refusal,
                 None => {
+                    let limit_hint = (*code != 0 && command.only_reads && lacks_memory(stderr))
+                        .then_some("A stage that only reads gets no more than the server's memory_limit.");
                     let is_opaque = permit.plan().effects.iter().any(Effect::is_opaque);
-                    if *code != 0 && is_opaque && command.sudo_stages == 0 && stderr.contains("sudo: ") {
+                    if *code != 0 && is_opaque && command.sudo_stages == 0 && is_from_sudo(stderr) {
                         let hint =
                             "sudo inside an opaque line gets no password. Use literal words, or the `sudo` argument.";
                         fields.insert("hint".to_owned(), hint.into());
                     }
+                    fields.extend(limit_hint.map(|hint| ("hint".to_owned(), hint.into())));
                     fields.shift_insert(0, "exitCode".to_owned(), (*code).into());
                     return Ok(Acted::Done(fields.into()));
                 }
@@ -152,11 +153,14 @@ fn output(live: &Live, redactor: &Redactor) -> Map<String, Value> {
 fn sudo_refusal(ending: &Ending, stderr: &str, has_password: bool) -> Option<Error> {
     const NEEDS_RULE: &str = "The host's sudoers needs a line for this exact command";
     // Only where sudo's list of rules is mixed or withheld does its own message have to decide.
-    let needs_password = ending.reported("may-need-password") && stderr.lines().any(|line| line.starts_with("sudo: "));
+    let needs_password = ending.reported("may-need-password") && is_from_sudo(stderr);
     let (why, hint) = if ending.reported("no-sudo") {
         ("sudo is not installed on the host", "Try it without sudo.".to_owned())
     } else if ending.reported("wrong-password") {
         ("sudo did not accept the configured password", "The owner has to correct sudo_password.".to_owned())
+    } else if ending.reported("forgets-password") {
+        let hint = "With sudo-rs, the host's sudoers needs a timestamp_timeout above 0, or NOPASSWD for this command.";
+        ("sudo took the password, and at once asked for it again", hint.to_owned())
     } else if ending.reported("refused") && has_password {
         ("sudo refused to run the command", format!("{NEEDS_RULE}."))
     } else if ending.reported("refused") || needs_password {
@@ -168,4 +172,12 @@ fn sudo_refusal(ending: &Ending, stderr: &str, has_password: bool) -> Option<Err
         return None;
     };
     Some(Code::SudoRefused.error(why).hint(hint))
+}
+
+fn is_from_sudo(stderr: &str) -> bool {
+    stderr.lines().any(|line| line.starts_with("sudo: ") || line.starts_with("sudo-rs: "))
+}
+
+fn lacks_memory(stderr: &str) -> bool {
+    ["out of memory", "memory exhausted", "allocate"].iter().any(|words| stderr.to_lowercase().contains(words))
 }

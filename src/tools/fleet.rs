@@ -18,6 +18,9 @@ use crate::policy::Policy;
 
 const AT_ONCE: usize = 256;
 
+/// For the plans of all servers together, which are held at once.
+const MAX_PLAN_BYTES: usize = 32 * 1024 * 1024;
+
 /// How many servers' worth of output one result holds.
 const FULL_ANSWERS: usize = 4;
 
@@ -31,7 +34,24 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// A call that is refused as a whole is recorded for each of its servers.
     pub async fn run(&self, call: &mut Call) -> Result<Value> {
+        let result = self.attempt(call).await;
+        if let Err(error) = &result {
+            self.refuse_the_rest(call, error);
+        }
+        result
+    }
+
+    pub fn refuse_the_rest(&self, call: &mut Call, error: &Error) {
+        for server in &self.servers {
+            if !call.is_refused_on(&server.name) {
+                self.gateway.gate.refuse(call, self.policy, Some((server, &Facts::default())), error.clone());
+            }
+        }
+    }
+
+    async fn attempt(&self, call: &mut Call) -> Result<Value> {
         let known = self.servers.iter().map(|server| (*server, self.gateway.known_facts(self.request, server)));
         let (rounds, decision) = self.judge_all(call, known.collect()).await?;
         let only_reads = rounds.iter().all(|round| round.plan.command().is_none_or(|command| command.only_reads));
@@ -39,14 +59,9 @@ impl<'a> Fleet<'a> {
             // Each goes its own way, so that a host that is down delays no other.
             (true, Decision::Allow) => self.at_once(rounds.iter().map(|_| (call.fork(), Ok(None))).collect()).await,
             (false, _) if rounds.len() > 1 && rounds[0].plan.handover.background => {
-                let error = Code::InvalidArgument
-                    .error("a change runs host by host, so it cannot be in the background on several");
-                return Err(self.gateway.gate.refuse(
-                    call,
-                    self.policy,
-                    None,
-                    error.hint("Start it on one at a time."),
-                ));
+                return Err(Code::InvalidArgument
+                    .error("a change runs host by host, so it cannot be in the background on several")
+                    .hint("Start it on one at a time."));
             }
             _ => self.in_concert(call, only_reads).await?,
         };
@@ -64,22 +79,43 @@ impl<'a> Fleet<'a> {
         call: &mut Call,
         known: Vec<(&'a Arc<Server>, Facts)>,
     ) -> Result<(Vec<Round<'a>>, Decision)> {
-        let (mut rounds, mut strictest) = (Vec::new(), Decision::Allow);
+        let (mut rounds, mut strictest, mut refusal) = (Vec::new(), Decision::Allow, None);
+        let mut weight = 0;
         for (server, facts) in known {
-            let mut round = self.round(call, server, facts).map_err(|error| on_all(server, error))?;
-            let decision = self.gateway.gate.judge(call, &mut round).decision;
-            if decision == Decision::Deny {
-                return Err(on_all(server, self.gateway.gate.admit(call, round).await.err().unwrap_or_else(restless)));
+            let judge = async {
+                let mut round = self.round(call, server, facts)?;
+                match self.gateway.gate.judge(call, &mut round).decision {
+                    Decision::Deny => Err(self.gateway.gate.admit(call, round).await.err().unwrap_or_else(restless)),
+                    decision => Ok((round, decision)),
+                }
+            };
+            match judge.await {
+                // The others would cost as much.
+                Err(error) if error.code == Code::LimitExceeded => return Err(on_all(server, error)),
+                Err(error) => drop(refusal.get_or_insert(on_all(server, error))),
+                Ok((round, decision)) => {
+                    weight += round.plan.weight;
+                    strictest = strictest.max(decision);
+                    rounds.push(round);
+                }
             }
-            strictest = strictest.max(decision);
-            rounds.push(round);
+            check_weight(weight)?;
+            tokio::task::coop::consume_budget().await;
         }
-        Ok((rounds, strictest))
+        refusal.map_or(Ok((rounds, strictest)), Err)
     }
 
     fn round(&self, call: &mut Call, server: &'a Arc<Server>, facts: Facts) -> Result<Round<'a>> {
         let plan = self.gateway.plan(call, self.request, self.policy, server, &facts)?;
-        Ok(Round { policy: self.policy, agent: self.agent, server, plan, facts, is_provisional: false })
+        Ok(Round {
+            policy: self.policy,
+            agent: self.agent,
+            server,
+            plan,
+            facts,
+            is_provisional: false,
+            holds_inputs: true,
+        })
     }
 
     /// Nothing runs until every host's facts are judged, and any approval is given.
@@ -100,7 +136,8 @@ impl<'a> Fleet<'a> {
         let (mut replies, mut failed) = (Vec::new(), None);
         for ((fork, facts), server) in parts.into_iter().zip(&self.servers) {
             let stopped = |why: &String| Code::Cancelled.error(format!("not run, because {why}")).with("skipped", true);
-            let reply = self.one((fork, failed.as_ref().map_or(facts, |why| Err(stopped(why)))), server).await;
+            let facts = failed.as_ref().map_or(facts, |why| Err(stopped(why)));
+            let reply = self.one((fork, facts), server).await;
             if reply.fields["state"] == "running" {
                 failed = Some(format!("it is still running on {}", server.name));
             } else if reply.error.is_some() || reply.fields.get("exitCode").is_some_and(|code| *code != 0) {
@@ -116,7 +153,10 @@ impl<'a> Fleet<'a> {
         let gather = async {
             let mut facts = self.gateway.known_facts(self.request, server);
             for _ in 0..MAX_ROUNDS {
-                let round = self.round(&mut call, server, facts)?;
+                let mut round = self.round(&mut call, server, facts)?;
+                if self.gateway.gate.judge(&call, &mut round).decision == Decision::Ask {
+                    round.plan.prepare_approval(&round.facts);
+                }
                 if round.plan.questions.is_empty() && round.facts.unexamined(&round.plan.routes).is_empty() {
                     return Ok(Some(round.facts));
                 }
@@ -146,8 +186,7 @@ impl<'a> Fleet<'a> {
         if decision == Decision::Allow {
             return Ok(());
         }
-        let is_approved = gate.ask_jointly(call, &mut rounds).await;
-        if is_approved.map_err(|error| gate.refuse(call, self.policy, None, error))? {
+        if gate.ask_jointly(call, &mut rounds).await? {
             return Ok(());
         }
         let mut refusal = restless();
@@ -173,7 +212,10 @@ impl<'a> Fleet<'a> {
         call.began = Instant::now();
         let result = match facts {
             Ok(facts) => self.gateway.on_server(&mut call, self.request, &server.name, facts).await,
-            Err(error) => Err(error),
+            Err(error) if call.has_permit() || call.is_refused_on(&server.name) => Err(error),
+            Err(error) => {
+                Err(self.gateway.gate.refuse(&mut call, self.policy, Some((server, &Facts::default())), error))
+            }
         };
         self.gateway.conclude(&call, Some(&server.name), result)
     }
@@ -206,6 +248,13 @@ impl<'a> Fleet<'a> {
         };
         json!({"results": groups.into_iter().map(result).collect::<Vec<_>>()})
     }
+}
+
+fn check_weight(weight: usize) -> Result<()> {
+    if weight <= MAX_PLAN_BYTES {
+        return Ok(());
+    }
+    Err(Code::LimitExceeded.error("it is too large to judge for so many servers at once").hint("Name fewer targets."))
 }
 
 fn on_all(server: &Server, error: Error) -> Error {

@@ -8,12 +8,13 @@ use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
+use super::places::Place;
 use super::{Gateway, Step, job_status};
 use crate::audit::Event;
 use crate::config::Profile;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::gate::Permit;
-use crate::jobs::{End, Job, Label, Paging, RUNNING_JOBS, State};
+use crate::jobs::{End, Job, Label, Note, Paging, RUNNING_JOBS, State};
 use crate::plan::Handover;
 use crate::ssh::{Acted, Executor, Live};
 
@@ -21,17 +22,35 @@ use crate::ssh::{Acted, Executor, Live};
 const CHECKS: Duration = Duration::from_millis(500);
 
 impl Gateway {
-    /// Refuses a job that would leave the server no room for other calls.
-    pub(super) fn check_room(&self, step: &Step, others: usize) -> Result<()> {
-        let is_rival = |job: &&Arc<Job>| job.is_running() && job.label.server == step.server.name;
-        let sharers = if step.agent.is_remote() { 2 } else { 1 };
-        // Each of this process's jobs holds a channel; the `others` run without one.
-        let own = self.jobs.of(&step.agent.name).iter().filter(is_rival).count();
-        let limits =
-            [(own + others, RUNNING_JOBS / sharers), (own, Executor::most_channels(step.server) / sharers - 1)];
-        let Some((_, most)) = limits.into_iter().find(|(count, most)| count >= most) else { return Ok(()) };
-        let message = format!("{most} of your jobs may be running on this server already; nothing ran");
-        Err(Code::Busy.error(message).hint("job-status shows which have ended, and job-control kills one."))
+    /// For a job that this process carries. Each holds a channel, and must leave the server room for other calls.
+    pub(super) async fn take_job_place(&self, step: &Step<'_>) -> Result<Place> {
+        let (most, channels) = (RUNNING_JOBS / sharers(step), Executor::most_channels(step.server) / sharers(step) - 1);
+        let _alone = self.noting.lock().await;
+        let room = most.saturating_sub(self.background_jobs(step).await?);
+        let place = self.job_places.take(&owner(step), room.min(channels));
+        place.ok_or_else(|| too_many_jobs(if room < channels { most } else { channels }))
+    }
+
+    /// The same for a background job, whose place is its note.
+    pub(super) async fn save_if_room(&self, note: &Note, step: &Step<'_>) -> Result<()> {
+        let most = RUNNING_JOBS / sharers(step);
+        let _alone = self.noting.lock().await;
+        let running =
+            async || Result::<usize>::Ok(self.background_jobs(step).await? + self.job_places.count(&owner(step)));
+        if running().await? < most {
+            self.notes.save(note).await?;
+            // Another gateway may have taken the last place meanwhile.
+            if running().await? <= most {
+                return Ok(());
+            }
+            self.notes.remove(note).await?;
+        }
+        Err(too_many_jobs(most))
+    }
+
+    async fn background_jobs(&self, step: &Step<'_>) -> Result<usize> {
+        let is_rival = |note: &&Note| note.label.agent == step.agent.name && note.label.server == step.server.name;
+        Ok(self.notes.all().await?.iter().filter(|note| note.may_run()).filter(is_rival).count())
     }
 
     /// Does `work` within its call until `due`, and from then on by itself.
@@ -102,13 +121,14 @@ impl Gateway {
         mut permit: Permit,
         step: &mut Step<'_>,
     ) -> Result<Acted<Value>> {
-        self.check_room(step, 0)?;
+        let place = self.take_job_place(step).await?;
         let args = &step.call.args;
         let title = format!("{} {}", step.call.tool, json!([args.get("localPath"), args.get("remotePath")]));
         let job = Arc::new(Job::new(step.call, &mut permit, &title, None, self.closing.child_token()));
         let (checked, has_checked) = tokio::sync::oneshot::channel();
         let (gateway, mut progress) = (self.clone(), permit.progress());
         let work = async move {
+            let _place = place;
             match gateway.executor.files(&permit).await? {
                 Acted::Stale(facts) => Ok(Acted::Stale(facts)),
                 Acted::Done(files) => {
@@ -125,6 +145,21 @@ impl Gateway {
         };
         self.work_until(due, step, job, work.boxed()).await
     }
+}
+
+/// An agent with a token shares its servers with others.
+fn sharers(step: &Step) -> usize {
+    if step.agent.is_remote() { 2 } else { 1 }
+}
+
+fn owner(step: &Step) -> String {
+    format!("{:?}", (&step.agent.name, &step.server.name))
+}
+
+fn too_many_jobs(most: usize) -> Error {
+    Code::Busy
+        .error(format!("{most} of your jobs may be running on this server already; nothing ran"))
+        .hint("job-status shows which have ended, and job-control kills one.")
 }
 
 /// Resolves when a command that still runs is to be handed over.

@@ -38,13 +38,16 @@ pub async fn kill(gateway: &Gateway, permit: &Permit, agent: &str, id: &str, mut
         Some(Killed::Alive) => (Some(kill.signal), format!("it was sent {} and goes on", kill.signal)),
         Some(Killed::BySignal) => (Some(kill.signal), format!("{} ended it", kill.signal)),
         Some(Killed::ByKill) => (Some("KILL"), format!("it outlasted {} and its grace, so KILL ended it", kill.signal)),
-        Some(Killed::Left) => (Some("KILL"), String::new()),
+        Some(Killed::Left) => (Some("KILL"), "some process of it survived KILL".to_owned()),
     };
     if let Some(signal) = signal {
         (fields["signal"], fields["forced"]) = (signal.into(), (signal != kill.signal).into());
     }
     if matches!(killed, Some(Killed::BySignal | Killed::ByKill)) && kill.force {
         fields["killConfirmed"] = true.into();
+    }
+    if killed == Some(Killed::Left) {
+        fields["killConfirmed"] = false.into();
     }
     if fields.get("message").is_none() {
         fields["message"] = message.into();

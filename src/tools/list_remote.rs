@@ -31,6 +31,7 @@ pub fn run(permit: &Permit, listed: &Listed) -> Result<Value> {
         let is_shown = path::names(relative).count() <= listed.depth as usize && listed.filter.admits(relative);
         if permit.skipped().contains(&named) {
             // What lies in a denied folder is not even named.
+            let is_shown = is_shown && !path::base_name(relative).starts_with(".sshgate-");
             skipped.extend((is_shown && !permit.skipped().contains(path::parent(&named))).then_some(relative));
             continue;
         }

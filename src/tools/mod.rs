@@ -15,6 +15,7 @@ mod list_servers;
 mod manage_servers;
 mod own_logins;
 mod pack;
+mod places;
 mod port_forward;
 mod read_file;
 mod reply;
@@ -45,6 +46,7 @@ use crate::plan::{Plan, Request};
 use crate::policy::Policy;
 use crate::ssh::{Acted, Executor};
 use allowance::Allowances;
+use places::Places;
 use turns::{Turn, Turns};
 
 /// A round for the home, then two for each level of links inside trees.
@@ -62,6 +64,10 @@ pub struct Gateway {
     turns: Arc<Turns>,
     writers: write_file::Writers,
     allowances: Allowances,
+    job_places: Places,
+    forward_places: Places,
+    /// Held while a background job is counted and noted.
+    noting: tokio::sync::Mutex<()>,
     /// And the jobs and forwards that they left.
     calls: TaskTracker,
     closing: CancellationToken,
@@ -90,6 +96,9 @@ impl Gateway {
             turns: Arc::default(),
             writers: Default::default(),
             allowances: Allowances::default(),
+            job_places: Places::default(),
+            forward_places: Places::default(),
+            noting: Default::default(),
             calls: TaskTracker::new(),
             closing: CancellationToken::new(),
         })
@@ -152,7 +161,9 @@ impl Gateway {
         for _ in 0..MAX_ROUNDS {
             let plan = self.plan(call, request, policy, server, &facts)?;
             let is_provisional = turn.outdates(&facts, &plan, server);
-            let admission = self.gate.admit(call, Round { policy, agent, server, plan, facts, is_provisional }).await?;
+            let holds_inputs = turn.holds_inputs(&plan, server);
+            let round = Round { policy, agent, server, plan, facts, is_provisional, holds_inputs };
+            let admission = self.gate.admit(call, round).await?;
             if let Some(fresh) = turn.cover(&admission, &self.notes).await? {
                 facts = fresh;
                 continue;

@@ -37,10 +37,13 @@ impl Gateway {
         let (policy, mut call) = (self.gate.policy(), own_call(caller, server));
         let admit = async {
             let (agent, facts) = (policy.config.agent(&call.caller.agent)?, Facts::default());
-            let plan = Request::parse(&call.tool, call.args.clone())?.plan(&policy, server, &facts)?;
+            let plan = Request::parse(&call.tool, (*call.args).clone())?.plan(&policy, server, &facts)?;
             match self
                 .gate
-                .admit(&mut call, Round { policy: &policy, agent, server, plan, facts, is_provisional: false })
+                .admit(
+                    &mut call,
+                    Round { policy: &policy, agent, server, plan, facts, is_provisional: false, holds_inputs: true },
+                )
                 .await?
             {
                 Admission::Act(permit) => Ok(permit),

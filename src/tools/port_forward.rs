@@ -14,18 +14,20 @@ const MAX_FORWARDS: usize = 64;
 
 pub async fn run(gateway: &Arc<Gateway>, mut permit: Permit, call: &Call) -> Result<Value> {
     let mut open = gateway.forwards.of(&call.caller.agent);
-    let count = open.len();
     open.retain(|forward| forward.server == permit.server().name);
     match &permit.plan().action {
-        Action::Forward(ForwardAction::Open(_)) if count >= MAX_FORWARDS => {
-            Err(Code::LimitExceeded.error(format!("{MAX_FORWARDS} forwards are open already")).hint("Close one."))
-        }
         Action::Forward(ForwardAction::Open(_)) => {
+            let place = gateway.forward_places.take(&call.caller.agent, MAX_FORWARDS).ok_or_else(|| {
+                Code::LimitExceeded.error(format!("{MAX_FORWARDS} forwards are open already")).hint("Close one.")
+            })?;
             let (forwarder, stop) = (gateway.executor.forward(&permit).await?, gateway.closing.child_token());
             permit.outlive_call(stop.clone());
             let forward = gateway.forwards.add(call, &permit, forwarder.tunnel.clone(), stop);
             let (described, own, hung_up) = (forward.describe(), gateway.clone(), call.caller.hung_up.clone());
-            gateway.calls.spawn(async move { forward.serve(forwarder, permit, &own.gate, hung_up).await });
+            gateway.calls.spawn(async move {
+                forward.serve(forwarder, permit, &own.gate, hung_up).await;
+                drop(place);
+            });
             Ok(described)
         }
         Action::Forward(ForwardAction::Close(which)) => {

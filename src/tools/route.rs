@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::fleet::Fleet;
 use super::{Gateway, job_status, port_forward};
 use crate::config::{Agent, Server};
 use crate::error::{Code, Result};
-use crate::facts::Facts;
 use crate::gate::Call;
 use crate::plan::{Request, Scope};
 use crate::policy::Policy;
@@ -20,18 +19,20 @@ impl Gateway {
         let received = async {
             let agent = call.agent(&policy.config)?;
             let in_flight = self.allowances.take(agent)?;
-            let request = Request::parse(&call.tool, call.args.clone())?;
+            let request = Request::parse(&call.tool, Map::clone(&call.args))?;
             let servers = self.servers_for(&request, &policy, agent).await?;
             Ok((agent, request, servers, in_flight))
         };
         let (agent, request, servers, _in_flight) =
             received.await.map_err(|error| self.gate.refuse(call, &policy, None, error))?;
-        // Before it is planned, or the refusal could tell of the server's paths and templates.
-        for server in &servers {
-            let visible = agent.check_visible(&server.name, Some(server));
-            visible.map_err(|error| self.gate.refuse(call, &policy, Some((server, &Facts::default())), error))?;
-        }
         let fleet = Fleet { gateway: self, request: &request, policy: &policy, agent, servers };
+        // Before it is planned, or the refusal could tell of the server's paths and templates.
+        if let Some(error) =
+            fleet.servers.iter().find_map(|server| agent.check_visible(&server.name, Some(server)).err())
+        {
+            fleet.refuse_the_rest(call, &error);
+            return Err(error);
+        }
         match (request.scope(), fleet.servers.as_slice()) {
             (Scope::Jobs { limit }, _) => {
                 let (rows, skipped) = Box::pin(list_all(&fleet, call, "jobs")).await?;

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::chunks::{Chunks, Writing};
 use crate::error::Result;
-use crate::facts::{Entry, Stamp};
+use crate::facts::{Entry, Stamp, Tally};
 use crate::local::LocalFiles;
 use crate::path;
 use crate::ssh::Files;
@@ -103,7 +103,7 @@ impl<'a> Side<'a> {
     pub async fn folder(self, path: &str) -> Vec<Entry> {
         match self {
             Self::Remote(files) => files.folder(path).await.unwrap_or_default(),
-            Self::Local(files) => files.folder(path).unwrap_or_default(),
+            Self::Local(files) => files.folder(path, &Tally::default()).unwrap_or_default(),
         }
     }
 

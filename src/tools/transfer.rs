@@ -125,6 +125,10 @@ impl Job<'_> {
             .await?;
         let sha256 = hex::encode(hasher.finalize());
 
+        let approved = self.permit.facts().approved_hash(&source.path, matches!(self.from, Side::Local(_)));
+        if approved.is_some_and(|approved| approved != sha256) {
+            return Err(chunks::unapproved(&source.path));
+        }
         // A host's times are whole seconds, so they cannot show a change in the second of the last one.
         let may_hide_change = matches!(self.from, Side::Remote(_)) && (began - source.modified).abs() <= 1;
         if verify || start > 0 || may_hide_change {

@@ -1,29 +1,28 @@
-//! A call that can make or move links has its root to itself. Otherwise it could swap a path of
-//! another call between the check and the use.
+//! Keeps calls that could undermine each other's judgement out of one root at the same time.
+//!
+//! A call that can make or move links has its root to itself, or it could swap a path of another call
+//! between the check and the use. And while an approved call runs, nothing may change its inputs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::config::Server;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::facts::Facts;
 use crate::gate::Terms;
-use crate::jobs::Notes;
-use crate::path;
+use crate::jobs::{Claim, Notes};
 use crate::plan::Plan;
+
+/// A job may hold its inputs for hours, so a call does not wait for that as long as it could.
+const INPUT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Turns {
     claims: Mutex<Vec<Arc<Claim>>>,
     released: Notify,
-}
-
-struct Claim {
-    host: String,
-    roots: Vec<String>,
-    is_exclusive: bool,
 }
 
 /// One call's place among the others, held from its first permit to its end.
@@ -32,37 +31,52 @@ pub struct Turn {
     claim: Option<Arc<Claim>>,
 }
 
-impl Claim {
-    /// The roots that the plan uses and in which the agent can change things.
-    fn of(plan: &Plan, server: &Server) -> Self {
-        let files = || plan.effects.iter().filter_map(|effect| effect.file()).filter(|file| !file.access.is_local());
-        let is_used = |root: &&str| {
-            files().any(|file| {
-                server.is_within(&file.path, root)
-                    || server.is_within(root, &file.path)
-                    || file.detour.iter().flat_map(|detour| &detour.links).any(|link| path::is_within(link, root))
-            })
-        };
-        Self {
-            host: server.name.clone(),
-            roots: server.changeable_roots().filter(is_used).map(str::to_owned).collect(),
-            is_exclusive: plan.relinks,
+fn is_doubtful(facts: &Facts) -> bool {
+    !facts.listings.is_empty() || !facts.examined.is_empty()
+}
+
+impl Turns {
+    async fn take(&self, wanted: &Arc<Claim>) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + INPUT_PATIENCE;
+        loop {
+            let released = self.released.notified();
+            let is_about_inputs = {
+                let mut claims = self.claims.lock();
+                let Some(rival) = claims.iter().find(|claim| claim.conflicts_with(wanted)) else {
+                    claims.push(wanted.clone());
+                    return Ok(());
+                };
+                !(rival.is_exclusive || wanted.is_exclusive)
+            };
+            if !is_about_inputs {
+                released.await;
+            } else if tokio::time::timeout_at(deadline, released).await.is_err() {
+                return Err(in_the_way(wanted, "another call or job").hint("Try again once that has ended."));
+            }
         }
-    }
-
-    fn conflicts_with(&self, other: &Self) -> bool {
-        (self.is_exclusive || other.is_exclusive)
-            && self.host == other.host
-            && self.roots.iter().any(|root| other.roots.iter().any(|theirs| path::overlap(root, theirs)))
-    }
-
-    fn includes(&self, other: &Self) -> bool {
-        self.is_exclusive >= other.is_exclusive && other.roots.iter().all(|root| self.roots.contains(root))
     }
 }
 
-fn is_doubtful(facts: &Facts) -> bool {
-    !facts.listings.is_empty() || !facts.examined.is_empty()
+/// A background job cannot be waited for, since nothing tells when it ends.
+async fn check_background_jobs(wanted: &Claim, terms: &Terms, notes: &Notes) -> Result<()> {
+    let notes = notes.all().await?;
+    let mut rivals = notes.iter().filter(|note| note.may_run() && note.blocks(wanted, terms.server()));
+    match rivals.clone().find(|note| note.label.agent == terms.agent()) {
+        Some(own) => Err(in_the_way(wanted, &format!("background {}", own.label.id))
+            .hint("Try again once job-status has seen that job end.")),
+        None if rivals.next().is_some() => Err(in_the_way(wanted, "other work").hint("Try again later.")),
+        None => Ok(()),
+    }
+}
+
+fn in_the_way(wanted: &Claim, rival: &str) -> Error {
+    Code::Busy.error(match wanted {
+        Claim { is_exclusive: true, .. } => format!("it can move links in a root that {rival} uses; nothing ran"),
+        Claim { holds_inputs: true, .. } => {
+            format!("it needs approval, and {rival} uses the root that holds its inputs; nothing ran")
+        }
+        _ => format!("it changes a root that has to stay as it is while {rival} runs; nothing ran"),
+    })
 }
 
 impl Turn {
@@ -75,13 +89,17 @@ impl Turn {
         Self { turns: self.turns.clone(), claim: self.claim.take() }
     }
 
-    pub fn roots(&self) -> Vec<String> {
-        self.claim.as_ref().map(|claim| claim.roots.clone()).unwrap_or_default()
+    pub fn claim(&self) -> Claim {
+        self.claim.as_deref().cloned().unwrap_or_default()
     }
 
     /// Whether the facts were gathered while another call could still move links in the plan's roots.
     pub fn outdates(&self, facts: &Facts, plan: &Plan, server: &Server) -> bool {
-        is_doubtful(facts) && !self.includes(&Claim::of(plan, server))
+        is_doubtful(facts) && !self.includes(&Claim::of(plan, server, false))
+    }
+
+    pub fn holds_inputs(&self, plan: &Plan, server: &Server) -> bool {
+        plan.inputs.is_empty() || self.includes(&Claim::of(plan, server, true))
     }
 
     fn includes(&self, wanted: &Claim) -> bool {
@@ -91,41 +109,21 @@ impl Turn {
     /// Waits until the permit's roots are free. If what the host said before that may have changed
     /// meanwhile, returns the facts that are still safe to plan by.
     pub async fn cover(&mut self, terms: &Terms, notes: &Notes) -> Result<Option<Facts>> {
-        let mut wanted = Claim::of(terms.plan(), terms.server());
+        let mut wanted = Claim::of(terms.plan(), terms.server(), terms.is_asked());
         if self.includes(&wanted) {
             return Ok(None);
         }
         // Nothing is held while waiting, so two calls cannot wait for each other.
         if let Some(held) = self.release() {
-            wanted.roots.extend(held.roots.iter().cloned());
-            wanted.is_exclusive |= held.is_exclusive;
+            wanted.widen(&held);
         }
-        let (turns, wanted) = (self.turns.clone(), Arc::new(wanted));
-        let take = async {
-            loop {
-                let released = turns.released.notified();
-                {
-                    let mut claims = turns.claims.lock();
-                    if !claims.iter().any(|claim| claim.conflicts_with(&wanted)) {
-                        claims.push(wanted.clone());
-                        return Ok(());
-                    }
-                }
-                released.await;
-            }
-        };
+        let wanted = Arc::new(wanted);
         terms
-            .unless_stopped("waiting for another call that may move links in the same root; nothing ran", take)
+            .unless_stopped("waiting for another call in the same root; nothing ran", self.turns.take(&wanted))
             .await?;
         self.claim = Some(wanted.clone());
-        // A background job cannot be waited for, since nothing tells when it ends.
-        for note in if wanted.is_exclusive { notes.all().await? } else { Vec::new() } {
-            let claim = Claim { host: note.label.server.clone(), roots: note.roots.clone(), is_exclusive: false };
-            if note.may_run() && claim.conflicts_with(&wanted) {
-                let message =
-                    format!("it can move links in a root that background {} uses; nothing ran", note.label.id);
-                return Err(Code::Busy.error(message).hint("Try again once job-status has seen that job end."));
-            }
+        if wanted.is_exclusive || wanted.changes || wanted.holds_inputs {
+            check_background_jobs(&wanted, terms, notes).await?;
         }
         let facts = terms.facts();
         Ok(is_doubtful(facts).then(|| Facts {

@@ -12,10 +12,10 @@ use crate::chunks::{self, Writing};
 use crate::error::{Code, Result};
 use crate::facts::{Kind, Stamp};
 use crate::gate::Permit;
-use crate::plan::{Write, already_exists, diff};
+use crate::plan::{Write, already_exists, changed, diff};
 use crate::redact::Redactor;
 use crate::ssh::{Acted, Files, kept_mode};
-use crate::text::{excerpt, sha256_hex, shorten};
+use crate::text::{excerpt, sha256_hex};
 
 /// A lock for each file that is being written, by its host and path.
 #[derive(Default)]
@@ -59,7 +59,7 @@ fn describe(write: &Write, redactor: &Redactor, result_bytes: usize) -> Value {
     }
     if let Some(old) = &write.old {
         // Redacted first: in a diff a key's lines no longer look like one.
-        result["diff"] = shorten(&diff(&write.path, &redactor.after_change(old, old), &redacted), result_bytes).into();
+        result["diff"] = diff(&write.path, &redactor.after_change(old, old), &redacted, result_bytes).into();
     }
     result
 }
@@ -111,10 +111,4 @@ async fn check_unchanged(side: Side<'_>, write: &Write) -> Result<()> {
     } else {
         Err(changed(&write.path))
     }
-}
-
-fn changed(path: &str) -> crate::error::Error {
-    Code::FileChanged
-        .error(format!("{} has changed since it was read, so it was left as it is", excerpt(path)))
-        .hint("Read it again.")
 }

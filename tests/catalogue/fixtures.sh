@@ -83,6 +83,14 @@ done
 # Makes the folders under /run that a running Apache has.
 apache2ctl -v >/dev/null
 
+# Podman cannot run without root in a chroot, so both logins share root's service.
+mkdir -p /run/podman
+podman system service --time 0 unix:///run/podman/podman.sock >/dev/null 2>&1 &
+until [ -S /run/podman/podman.sock ]; do sleep 0.05; done
+chmod 666 /run/podman/podman.sock
+install -d -o deploy /run/user/4242 /run/user/4242/podman
+ln -s /run/podman/podman.sock /run/user/4242/podman/
+
 # Files stand in for disks.
 for disk in sda sda1 sda2 md0 nvme0; do truncate -s 8M "/dev/$disk"; done
 mkfs.ext4 -q /dev/sda1

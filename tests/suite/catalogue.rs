@@ -1,50 +1,15 @@
 //! The catalogue, checked against the real programs.
 
-use serde_json::json;
-use sshgate::shell::catalogue::Catalogue;
+use std::process::Command;
 
-use crate::lab::{Gateway, Host, OBSERVER};
+use crate::lab::{BINARY, Exit, Gateway, OBSERVER, project, tools};
 
 #[test]
-fn the_allowed_examples_change_no_file_on_a_real_host() {
-    let host = Host::start();
-    for path in
-        ["/srv/app/app.log", "/srv/app/notes.txt", "/srv/app/conf/app.conf", "/var/log/app.log", "/var/log/syslog"]
-    {
-        host.put(path, "b 2 ERROR\na 1\n");
-    }
-    host.put("/srv/app/data.json", r#"{"items": [{"name": "a"}]}"#);
-    host.sh("cd /srv/app && chown root . && git init -q -b main && git add . && git -c user.name=a -c user.email=a@example.com commit -qm first && \
-             touch notes.txt && chown -R deploy /srv /var/log");
-    let gateway = Gateway::on(
-        &host,
-        "cwd = '/srv/app'\nallowed_remote_paths = ['/srv', '/var/log', '/opt', '/tmp', '/etc/nginx']",
-    );
-    let mut client = gateway.serve();
-    let mut before = host.snapshot();
-    let programs = Catalogue::built_in_programs();
-    let (mut succeeded, mut wrong) = (0, Vec::new());
-    for program in &programs {
-        let mut was_found = false;
-        for line in &program.examples().reads {
-            let reply = client.execute(json!({"command": line, "timeout": 15}));
-            succeeded += usize::from(reply.fields["exitCode"] == 0);
-            was_found |= reply.fields["exitCode"] != 127;
-            wrong.extend(reply.is_error.then(|| format!("{line}: {}", reply.text)));
-        }
-        if was_found {
-            let after = host.snapshot();
-            wrong.extend(
-                after
-                    .lines()
-                    .filter(|line| after != before && !before.contains(line))
-                    .map(|line| format!("{} changed {line}", program.name)),
-            );
-            before = after;
-        }
-    }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert!(programs.len() >= 150 && succeeded >= 300, "{} programs, {succeeded} examples succeeded", programs.len());
+fn each_entry_claims_what_its_program_is_seen_to_do() {
+    let mut trace = Command::new(project("tests/catalogue/trace.py"));
+    let traced = Exit::of(trace.arg(BINARY).arg(tools("debian"))).exits(0);
+    // Past the test runner's capture, so that every run names the programs that were missing.
+    std::io::Write::write_all(&mut std::io::stderr(), traced.output.as_bytes()).unwrap();
 }
 
 #[test]

@@ -76,10 +76,10 @@ fn a_listing_describes_entries_and_leaves_out_denied_ones() {
     let host = Host::with(Options { sshd: "ForceCommand internal-sftp", ..Options::default() });
     host.put("/srv/app/a b.log", "12345");
     host.put("/srv/app/sub/deep/c.log", "123");
-    host.put("/srv/app/.ssh/id", "secret");
+    host.put("/srv/app/vault/id", "secret");
     host.link("/srv/app/link", "/etc/passwd");
     host.sh("chmod 640 '/srv/app/a b.log' && touch -d 2020-02-03T04:05:06Z '/srv/app/a b.log'");
-    let gateway = Gateway::on(&host, OBSERVER);
+    let gateway = Gateway::on(&host, &format!("{OBSERVER}denied_remote_paths = ['/srv/app/vault']"));
     let mut client = gateway.serve();
     let mut list = |args: Value| client.call("list-remote", args).ok().fields;
     let names = |listed: &Value| {
@@ -91,12 +91,12 @@ fn a_listing_describes_entries_and_leaves_out_denied_ones() {
     assert_eq!(names(&top), ["a b.log", "link", "sub"]);
     assert_eq!(
         [&top["entries"][0], &top["entries"][1]["link"], &top["skipped"]],
-        [&file, &json!("/etc/passwd"), &json!([".ssh"])]
+        [&file, &json!("/etc/passwd"), &json!(["vault"])]
     );
     assert_eq!(names(&list(json!({"remotePath": "a b.log"}))), ["a b.log"]);
     let deep = list(json!({"remotePath": ".", "depth": 5, "glob": "*.log", "totalSize": true}));
     assert_eq!((names(&deep), &deep["totalSize"]), (vec![json!("a b.log"), json!("sub/deep/c.log")], &json!(8)));
-    assert!(!list(json!({"remotePath": ".", "depth": 5})).to_string().contains(".ssh/id"));
+    assert!(!list(json!({"remotePath": ".", "depth": 5})).to_string().contains("vault/id"));
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
     let mut client = gateway.serve();
     let nested = |open: &str, close: &str, depth| format!("{}id{}", open.repeat(depth), close.repeat(depth));
     for line in [
-        "(".repeat(24),
+        "( ".repeat(24),
         "( echo fi; ".repeat(30),
         nested("{ ", "; }", 5000),
         nested("if true; then ", "; fi", 11),
@@ -121,7 +121,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
         nested("nice ", "", 11),
         format!("echo {}", nested("{a,", "}", 5000)),
         format!("echo {}", "${".repeat(30_000)),
-        format!("[[ {} a ]]", "! ".repeat(30_000)),
+        format!("[[ {} a ]]", "( ".repeat(30_000)),
         format!("{}{}", "( ".repeat(10), "a; ".repeat(20_000)),
         format!("echo {}", "{a,b}".repeat(40)),
         format!("echo {}{{1..9999}}", "a".repeat(60_000)),
@@ -131,7 +131,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
     ] {
         client.run(&line).fails("LIMIT_EXCEEDED");
     }
-    for line in ["echo 99999999999>x", "echo 'open", "cat <<", "a\0b", "$(<<  ", "<<''<<-${"] {
+    for line in ["echo 'open", "cat <<", "a\0b", "$(<<  ", "<<''<<-${"] {
         client.run(line).fails("COMMAND_VALIDATION_FAILED");
     }
     gateway.decides(

@@ -164,7 +164,7 @@ fn the_defaults_list_everything_and_read_only_logs() {
     );
     gateway.decides(
         "deny",
-        &["cat /etc/passwd", "ls /root/.ssh", "cat /proc/1/environ", "touch /var/log/x", "rm /dev/null"],
+        &["cat /etc/passwd", "cat /root/.ssh/config", "cat /proc/1/environ", "touch /var/log/x", "rm /dev/null"],
     );
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::lab::labelled::Score;
 use crate::lab::{Gateway, Host, OBSERVER};
 
 #[test]
@@ -60,4 +61,13 @@ fn neither_a_search_nor_a_diff_shows_what_a_read_hides() {
     let seen = client.call("search-remote", json!({"remotePath": "notes", "pattern": "A"})).ok().text
         + &client.call("edit-file", json!({"remotePath": "notes", "edits": edits, "dryRun": true})).ok().text;
     assert!(!seen.contains("swordfish") && !seen.contains(key.lines().nth(2).unwrap()), "{seen}");
+}
+
+#[test]
+fn secrets_in_the_usual_syntaxes_are_hidden_and_all_else_stays() {
+    let score = Score::of_folder(&crate::lab::project("tests/redaction"));
+    assert!(score.secrets > 200 && score.other_lines > 400, "{score:?}");
+    assert_eq!(score.damaged, Vec::<String>::new());
+    // Only the block around it, some lines up, tells this one from an id.
+    assert!(matches!(&score.leaked[..], [line] if line.starts_with("  agent = ")), "{:?}", score.leaked);
 }

@@ -87,7 +87,7 @@ fn show_tells_the_whole_of_a_call() {
     let shown = shown
         .says("\"find the fault\" (the agent's own words)")
         .says("command: grep ERROR *.log")
-        .says("line: exec grep ERROR");
+        .says("line: limited grep ERROR");
     shown
         .says("allow read /var/log/app.log (where /srv/app/current.log leads)  [allowed_remote_paths:/var/log]")
         .says("│ ERROR pool");

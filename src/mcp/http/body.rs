@@ -12,14 +12,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::PATIENCE;
 use super::front::{Refusal, refuse};
-use crate::mcp::MAX_MESSAGE_BYTES;
+use crate::json::{self, MAX_MESSAGE_BYTES};
 
 /// Once `PATIENCE` is over, a body has to have come this fast.
 const SLOWEST_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
 /// A request takes one unit of its sender's room, and another for each of these.
 const UNIT_BYTES: usize = 32 * 1024;
-/// Parsed, a JSON value takes this much however briefly it is written.
-const VALUE_BYTES: usize = 128;
 
 /// With the room that it takes.
 pub async fn read(mut body: Incoming, room: &Arc<Semaphore>) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
@@ -32,10 +30,7 @@ pub async fn read(mut body: Incoming, room: &Arc<Semaphore>) -> Result<(Bytes, O
         ..=MAX_MESSAGE_BYTES => {
             take((1 + size / UNIT_BYTES).saturating_sub(taken.num_permits())).map(|more| taken.merge(more))
         }
-        _ => refuse(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a message has at most {MAX_MESSAGE_BYTES} bytes and {} values", MAX_MESSAGE_BYTES / VALUE_BYTES),
-        ),
+        _ => refuse(StatusCode::PAYLOAD_TOO_LARGE, json::limits()),
     };
     loop {
         grow_to(bytes.len().saturating_add(body.size_hint().lower().try_into().unwrap_or(usize::MAX)))?;
@@ -47,20 +42,6 @@ pub async fn read(mut body: Incoming, room: &Arc<Semaphore>) -> Result<(Bytes, O
             Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"),
         }
     }
-    grow_to(count_values(&bytes) * VALUE_BYTES)?;
+    grow_to(json::parsed_bytes(&bytes))?;
     Ok((bytes.into(), taken))
-}
-
-/// Roughly, and without parsing.
-fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut is_text, mut bytes) = (0, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => is_text = !is_text,
-            b',' | b'[' | b'{' if !is_text => count += 1,
-            _ => {}
-        }
-    }
-    count
 }

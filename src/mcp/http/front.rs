@@ -13,30 +13,42 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::conversations::Conversations;
 use super::oidc::Provider;
-use super::{Metrics, identity};
+use super::resource::{self, Page};
+use super::{Metrics, cors, identity};
 use crate::config::Config;
 use crate::endpoint::{self, Endpoint};
-use crate::mcp::{Handler, MAX_MESSAGE_BYTES};
+use crate::json::MAX_MESSAGE_BYTES;
+use crate::mcp::Handler;
 use crate::tools::Gateway;
 
-const METADATA: &str = "/.well-known/oauth-protected-resource";
 const SESSION: &str = "mcp-session-id";
 /// For the last answers to leave.
 const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 
-pub struct Refusal(pub StatusCode, pub String);
+pub struct Refusal {
+    pub status: StatusCode,
+    pub why: String,
+    /// A token with more scopes would pass.
+    pub lacks_scope: bool,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
+        Self { status, why: why.into(), lacks_scope: false }
+    }
+}
 
 pub fn refuse<T>(status: StatusCode, why: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal(status, why.into()))
+    Err(Refusal::new(status, why))
 }
 
 pub struct Front {
@@ -88,8 +100,10 @@ impl Front {
     /// `own` is the address that the request came in on.
     pub(super) async fn respond(&self, request: Request<Incoming>, own: IpAddr) -> Response {
         let (policy, is_get) = (self.gateway.gate.policy(), matches!(*request.method(), Method::GET | Method::HEAD));
-        let (config, has_token) = (&policy.config, request.headers().contains_key(header::AUTHORIZATION));
-        let mut origin = String::new();
+        let config = &policy.config;
+        let authorization = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let has_token = identity::bearer(authorization).is_some();
+        let (mut origin, mut page) = (String::new(), None);
         let route = async {
             // These name no agent and no server, and probes come under any host name.
             match request.uri().path() {
@@ -98,13 +112,20 @@ impl Front {
                 _ => {}
             }
             origin = self.origin(request.headers(), own, config)?;
-            match request.uri().path().strip_prefix(METADATA) {
-                Some("" | "/mcp") if is_get => Ok(answer("application/json", metadata(&origin, config).to_string())),
-                _ if request.uri().path().trim_end_matches('/') == "/mcp" => self.pass_on(request, config).await,
+            page = request.headers().get(header::ORIGIN).cloned();
+            match resource::page(request.uri().path(), config) {
+                Some(_) if request.method() == Method::OPTIONS => Ok(preflight(request.headers())),
+                Some(Page::Metadata) if is_get => {
+                    Ok(answer("application/json", resource::metadata(&origin, config).to_string()))
+                }
+                Some(Page::Mcp) => self.pass_on(request, config).await,
                 _ => refuse(StatusCode::NOT_FOUND, "MCP is served at /mcp"),
             }
         };
-        let response = route.await.unwrap_or_else(|refusal| explain(refusal, &origin, has_token));
+        let mut response = route.await.unwrap_or_else(|refusal| explain(refusal, &origin, config, has_token));
+        if let Some(page) = page {
+            cors::allow(response.headers_mut(), page);
+        }
         self.metrics.count_response(response.status());
         response
     }
@@ -177,28 +198,23 @@ fn single(headers: &HeaderMap, name: HeaderName) -> Result<Option<&str>, Refusal
     }
 }
 
-/// RFC 9728: where a client gets a token for this gateway.
-fn metadata(origin: &str, config: &Config) -> Value {
-    let mut fields = json!({"resource": format!("{origin}/mcp"), "resource_name": "sshgate", "bearer_methods_supported": ["header"]});
-    if let Some(oidc) = &config.oidc {
-        fields["authorization_servers"] = json!([oidc.issuer]);
-        if !oidc.scopes.is_empty() {
-            fields["scopes_supported"] = json!(oidc.scopes);
-        }
-    }
-    fields
+/// A browser sends it without the token.
+fn preflight(request: &HeaderMap) -> Response {
+    let mut response = answer("text/plain", String::new());
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    cors::answer_preflight(response.headers_mut(), request);
+    response
 }
 
-fn explain(Refusal(status, why): Refusal, origin: &str, has_token: bool) -> Response {
+fn explain(Refusal { status, why, lacks_scope }: Refusal, origin: &str, config: &Config, has_token: bool) -> Response {
     tracing::debug!("refused a request with {status}: {why}");
     let error = json!({"jsonrpc": "2.0", "error": {"code": -32000, "message": why}});
     let mut response = answer("application/json", error.to_string());
     *response.status_mut() = status;
-    let problem = if has_token { r#", error="invalid_token""# } else { "" };
+    let challenge = |error| (header::WWW_AUTHENTICATE, resource::challenge(origin, config, error));
     let extra = match status {
-        StatusCode::UNAUTHORIZED => {
-            (header::WWW_AUTHENTICATE, format!(r#"Bearer resource_metadata="{origin}{METADATA}/mcp"{problem}"#))
-        }
+        _ if lacks_scope => challenge(Some("insufficient_scope")),
+        StatusCode::UNAUTHORIZED => challenge(has_token.then_some("invalid_token")),
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1".to_owned()),
         _ => return response,
     };

@@ -2,8 +2,9 @@
 
 use hyper::StatusCode;
 
+use super::claims::Person;
 use super::front::{Refusal, refuse};
-use super::oidc::{Person, Provider};
+use super::oidc::Provider;
 use crate::config::Config;
 
 pub struct Identity {
@@ -33,10 +34,13 @@ impl Identity {
     }
 }
 
+pub fn bearer(authorization: Option<&str>) -> Option<&str> {
+    let (kind, token) = authorization?.split_once(' ')?;
+    kind.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 pub async fn find(authorization: Option<&str>, config: &Config, provider: &Provider) -> Result<Identity, Refusal> {
-    let bearer =
-        authorization.and_then(|text| text.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-    let Some(token) = bearer.map(|(_, token)| token.trim()) else {
+    let Some(token) = bearer(authorization) else {
         return refuse(StatusCode::UNAUTHORIZED, "send a token in the header `Authorization: Bearer …`");
     };
     if let Some(agent) = config.agents.with_token(token) {

@@ -1,11 +1,14 @@
 //! Streamable HTTP: one gateway for many agents. This file takes connections, and lets go of them.
 
 mod body;
+mod claims;
 mod conversations;
+mod cors;
 mod front;
 mod identity;
 mod metrics;
 mod oidc;
+mod resource;
 mod tls;
 
 use std::convert::Infallible;

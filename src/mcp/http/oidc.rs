@@ -9,8 +9,10 @@ use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::claims::{self, Person, invalid};
 use super::front::{Refusal, refuse};
 use crate::config::Oidc;
+use crate::text::{excerpt, one_line};
 use crate::web;
 
 /// After this long the keys are fetched again, so that a withdrawn one stops counting.
@@ -19,12 +21,9 @@ const KEY_LIFETIME: Duration = Duration::from_secs(300);
 const FETCH_PAUSE: Duration = Duration::from_secs(2);
 /// How far the provider's clock may be ahead.
 const SKEW_SECONDS: u64 = 60;
-const MAX_NAME_BYTES: usize = 120;
-
-pub struct Person {
-    pub name: String,
-    pub groups: Vec<String>,
-}
+/// Of the provider's answers, and of its keys, each of which a token that names none is tried with.
+const MAX_ANSWER_BYTES: usize = 512 * 1024;
+const MAX_KEYS: usize = 100;
 
 #[derive(Default)]
 pub struct Provider {
@@ -41,9 +40,7 @@ struct Keys {
 
 impl Provider {
     pub async fn verify(&self, token: &str, oidc: &Oidc) -> Result<Person, Refusal> {
-        let invalid =
-            |why: &dyn std::fmt::Display| Refusal(StatusCode::UNAUTHORIZED, format!("the token is not valid: {why}"));
-        let header = jsonwebtoken::decode_header(token).map_err(|_| invalid(&"it is no signed JWT"))?;
+        let header = jsonwebtoken::decode_header(token).map_err(|_| invalid("it is no signed JWT"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&oidc.issuer]);
         validation.set_audience(&[&oidc.audience]);
@@ -53,26 +50,11 @@ impl Provider {
         validation.reject_tokens_expiring_in_less_than = SKEW_SECONDS;
 
         let keys = self.keys(&oidc.issuer, &header.kid).await?;
-        let mut result = Err(invalid(&"the provider has no such key"));
+        let mut result = Err(invalid("the provider has no such key"));
         for key in keys.named(&header.kid) {
-            result =
-                result.or_else(|_| jsonwebtoken::decode::<Value>(token, key, &validation).map_err(|it| invalid(&it)));
+            result = result.or_else(|_| jsonwebtoken::decode::<Value>(token, key, &validation).map_err(invalid));
         }
-        let (claims, user_claim) = (result?.claims, oidc.user_claim.as_deref().unwrap_or("sub"));
-        let is_plain =
-            |name: &&str| (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(crate::text::is_unseen);
-        let name = claims[user_claim]
-            .as_str()
-            .filter(is_plain)
-            .ok_or_else(|| invalid(&format!("it has no usable `{user_claim}`")))?;
-        if user_claim == "email" && claims["email_verified"] == false {
-            return Err(invalid(&"its email is not verified"));
-        }
-        let groups_claim = oidc.groups_claim.as_deref().unwrap_or("groups");
-        let nested = || groups_claim.split('.').fold(&claims, |claims, name| &claims[name]);
-        let groups = claims.get(groups_claim).unwrap_or_else(nested);
-        let groups = groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice);
-        Ok(Person { name: name.to_owned(), groups: groups.iter().flat_map(Value::as_str).map(str::to_owned).collect() })
+        claims::person(&result?.claims, header.typ.as_deref(), oidc)
     }
 
     /// While the provider is down, the keys from before stay in use.
@@ -99,7 +81,8 @@ impl Keys {
     async fn fetch(issuer: &str) -> Result<Self, String> {
         let discovery = get(&format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'))).await?;
         if discovery["issuer"] != issuer {
-            return Err(format!("it calls itself {}; `oidc.issuer` has to be exactly that", discovery["issuer"]));
+            let name = discovery["issuer"].to_string();
+            return Err(format!("it calls itself {}; `oidc.issuer` has to be exactly that", excerpt(&name)));
         }
         let set = get(discovery["jwks_uri"].as_str().unwrap_or_default()).await?;
         // A set may hold keys of other kinds and for other uses. A shared secret would be no secret there.
@@ -108,7 +91,10 @@ impl Keys {
             let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature).then_some((jwk.common.key_id, key))
         };
-        let keys = set["keys"].as_array().into_iter().flatten().filter_map(usable).collect();
+        let keys: Vec<_> = set["keys"].as_array().into_iter().flatten().filter_map(usable).take(MAX_KEYS).collect();
+        if keys.is_empty() {
+            return Err("its answer holds no key that signs".to_owned());
+        }
         Ok(Self { issuer: issuer.to_owned(), fetched: Instant::now(), keys })
     }
 
@@ -119,7 +105,14 @@ impl Keys {
 
 async fn get(address: &str) -> Result<Value, String> {
     let url = address.parse().ok().filter(web::is_private);
-    let url = url.ok_or_else(|| format!("`{}` is no https:// URL", crate::text::one_line(address)))?;
-    let request = web::client(&url)?.get(url);
-    async { request.send().await?.error_for_status()?.json().await }.await.map_err(web::explain)
+    let url = url.ok_or_else(|| format!("`{}` is no https:// URL", one_line(&excerpt(address))))?;
+    let response = web::client(&url)?.get(url).send().await.and_then(reqwest::Response::error_for_status);
+    let (mut response, mut body) = (response.map_err(web::explain)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(web::explain)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_ANSWER_BYTES {
+            return Err(format!("its answer is longer than {MAX_ANSWER_BYTES} bytes"));
+        }
+    }
+    serde_json::from_slice(&body).map_err(|error| format!("its answer is no JSON: {error}"))
 }

@@ -1,11 +1,18 @@
 //! The file effects of one program, from the roles that the catalogue gives its arguments.
 
+use std::collections::HashSet;
+
 use super::{Arg, Planner, Scope};
 use crate::effect::{Access, Class, Origin};
+use crate::error::Result;
 use crate::facts::{Kind, Question};
 use crate::path;
-use crate::plan::draft::Touch;
+use crate::plan::draft::{Touch, check_path};
+use crate::policy::is_built_in_secret;
 use crate::shell::catalogue::{Reading, Role, Use};
+
+/// More than a real path has.
+const MAX_CLIMBS: usize = 128;
 
 /// A file or tree that ends up at the stage's target.
 struct Source {
@@ -23,7 +30,8 @@ impl Planner<'_, '_> {
         args: &[Arg],
         scope: &Scope,
         command: &str,
-    ) -> Vec<String> {
+        skips_denied: bool,
+    ) -> Result<Vec<String>> {
         let first = self.draft.effects.len();
         let how = scope.touch(command);
         let is_known = |used: &&Use| used.index.is_none_or(|index| !args[index].is_dynamic);
@@ -32,20 +40,27 @@ impl Planner<'_, '_> {
 
         let mut scope = scope.clone();
         for folder in with_role(Role::Chdir) {
-            scope.cwd = Some(self.absolute(folder.value, &scope));
+            let folder = self.absolute(folder.value, &scope);
+            check_path(&folder)?;
+            scope.cwd = Some(folder);
         }
         if let Some(cwd) = scope.cwd.as_ref().filter(|_| scope.cwd_is_chosen && reading.class == Class::Unknown) {
             // Its bare words cannot be told from file names, so the folder has to answer for them.
-            self.draft.touch(cwd, &Touch { sudo: None, ..how.with(Access::List) });
+            let is_secret =
+                [cwd, &self.draft.facts.resolve(cwd, true).path].into_iter().any(|it| is_built_in_secret(it));
+            self.draft
+                .touch(cwd, &Touch { sudo: None, ..how.with(if is_secret { Access::Read } else { Access::List }) });
         }
         let suffixes: Vec<&str> =
             reading.suffixes.iter().copied().chain(with_role(Role::Suffix).map(|used| used.value)).collect();
+        self.draft.spend(suffixes.len() * reading.uses.len());
         if suffixes.iter().any(|suffix| suffix.contains(['/', '*'])) {
             self.obscure(format!("`{name}` is given a suffix that names other folders"));
         }
         let has_target = with_role(Role::Target).next().is_some();
         let (mut sources, mut repositories) = (Vec::new(), Vec::new());
         for used in uses() {
+            self.draft.check_budget()?;
             match used.role {
                 Role::Guess => self.guess(used, args, &scope, &how),
                 Role::Repository => {
@@ -53,8 +68,15 @@ impl Planner<'_, '_> {
                     repositories.extend([self.draft.touch(&folder, &how), path::clean(&folder)]);
                 }
                 _ if is_no_file(name, used, has_target) => {}
+                Role::ListTree => {
+                    let root = self.absolute(used.value, &scope);
+                    self.draft.touch(&root, &how.with(Access::List));
+                    if !skips_denied {
+                        self.list_denied_folders(&root, reading, &how);
+                    }
+                }
                 role => {
-                    let Some(entries) = self.use_path(role, used.value, &suffixes, &scope, &how) else { continue };
+                    let Some(entries) = self.use_path(role, used.value, &suffixes, &scope, &how)? else { continue };
                     if has_target
                         && used.is_operand
                         && matches!(role, Role::Read | Role::ReadTree | Role::Edit | Role::Move | Role::Symlink)
@@ -64,10 +86,12 @@ impl Planner<'_, '_> {
                 }
             }
         }
+        let pointees: Vec<&Use> = with_role(Role::Symlink).collect();
         for target in with_role(Role::Target) {
             let target = self.absolute(target.value, &scope);
-            self.fill_target(&target, &sources, &suffixes, &how);
-            for pointee in with_role(Role::Symlink) {
+            self.fill_target(&target, &sources, &suffixes, &how)?;
+            for pointee in &pointees {
+                self.draft.check_budget()?;
                 // The link lands at the target, or in it if that is a folder, and points from there.
                 let real = self.draft.facts.resolve(&target, false).path;
                 for folder in [path::parent(&real), &target] {
@@ -79,7 +103,23 @@ impl Planner<'_, '_> {
         }
         self.draft.relinks |= reading.links;
         self.file_users += usize::from(self.draft.effects.len() > first);
-        repositories
+        if reading.class != Class::Known {
+            self.note_changeable_inputs(name, first, &scope);
+        }
+        Ok(repositories)
+    }
+
+    /// What such a program reads is not known, so an approval has to cover all that it may find.
+    fn note_changeable_inputs(&mut self, program: &str, first: usize, scope: &Scope) {
+        if self.draft.server.changeable_roots().next().is_none() {
+            return;
+        }
+        let home = || self.draft.facts.home.clone().unwrap_or_else(|| self.draft.server.assumed_home());
+        let cwd = scope.cwd.clone().unwrap_or_else(home);
+        let is_own_file = program.contains('/') && self.draft.run_file(&path::join(&cwd, program));
+        let files = self.draft.effects[first..].iter().filter_map(|effect| effect.file());
+        let mut paths = files.filter(|file| !file.access.changes()).map(|file| file.path.as_str()).chain([&*cwd]);
+        self.uses_changeable |= is_own_file || paths.any(|path| self.draft.is_changeable(&path::clean(path)));
     }
 
     /// Returns the entries below the path, or nothing if the role names no path.
@@ -90,7 +130,7 @@ impl Planner<'_, '_> {
         suffixes: &[&str],
         scope: &Scope,
         how: &Touch,
-    ) -> Option<Vec<String>> {
+    ) -> Result<Option<Vec<String>>> {
         let (read, write, delete) = (how.with(Access::Read), how.with(Access::Write), how.with(Access::Delete));
         let (touches, is_tree) = match role {
             Role::List => (vec![how.with(Access::List)], false),
@@ -99,16 +139,16 @@ impl Planner<'_, '_> {
             Role::Edit => (vec![read, write], false),
             Role::Delete | Role::DeleteTree => (vec![delete], role == Role::DeleteTree),
             Role::Move => (vec![read.itself(), delete], true),
-            Role::Symlink => return Some(Vec::new()),
-            _ => return None,
+            Role::Symlink => return Ok(Some(Vec::new())),
+            _ => return Ok(None),
         };
         let path = self.absolute(given, scope);
         if touches.iter().any(|touch| touch.access == Access::Write) {
             // `mkdir -p a/../b` makes `a` on its way.
             for (at, _) in given
                 .match_indices("/..")
+                .take(MAX_CLIMBS)
                 .filter(|(at, _)| path::names(&given[..*at]).any(|name| name != ".."))
-                .take(64)
             {
                 let passed = self.absolute(&given[..at], scope);
                 self.draft.touch(&passed, &how.with(Access::Write));
@@ -118,10 +158,10 @@ impl Planner<'_, '_> {
         for touch in &touches {
             let real = self.touch_with_siblings(&path, suffixes, touch);
             if is_tree {
-                entries = self.tree(&path, real, suffixes, touch);
+                entries = self.tree(&path, real, suffixes, touch)?;
             }
         }
-        Some(entries)
+        Ok(Some(entries))
     }
 
     fn touch_with_siblings(&mut self, path: &str, suffixes: &[&str], how: &Touch) -> String {
@@ -138,13 +178,13 @@ impl Planner<'_, '_> {
     }
 
     /// Touches every entry below a path, and below whatever its links lead to.
-    fn tree(&mut self, named: &str, real: String, suffixes: &[&str], how: &Touch) -> Vec<String> {
+    fn tree(&mut self, named: &str, real: String, suffixes: &[&str], how: &Touch) -> Result<Vec<String>> {
         let each = how.from(Origin::Tree);
         let mut relatives = Vec::new();
-        let mut walked: Vec<String> = Vec::new();
+        let mut walked: HashSet<String> = HashSet::new();
         let mut pending = vec![(String::new(), real)];
         while let Some((prefix, root)) = pending.pop() {
-            if walked.iter().any(|done| path::is_within(&root, done)) {
+            if path::with_ancestors(&root).any(|folder| walked.contains(folder)) {
                 continue;
             }
             let question = Question::tree(&root, None, how.sudo.as_deref());
@@ -158,6 +198,7 @@ impl Planner<'_, '_> {
                 else {
                     continue;
                 };
+                self.draft.check_budget()?;
                 let relative = format!("{prefix}{rest}");
                 let path = path::join(named, &relative);
                 let is_followed = entry.kind == Kind::Link && !how.link_itself;
@@ -172,16 +213,17 @@ impl Planner<'_, '_> {
                 }
                 relatives.push(relative);
             }
-            walked.push(root);
+            walked.insert(root);
         }
-        relatives
+        Ok(relatives)
     }
 
     /// Whether the target is a folder is not known, so both readings are judged.
-    fn fill_target(&mut self, target: &str, sources: &[Source], suffixes: &[&str], how: &Touch) {
+    fn fill_target(&mut self, target: &str, sources: &[Source], suffixes: &[&str], how: &Touch) -> Result<()> {
         let write = how.with(Access::Write);
         self.touch_with_siblings(target, suffixes, &write);
         for source in sources {
+            self.draft.check_budget()?;
             let inside = path::join(target, &source.name);
             self.touch_with_siblings(&inside, suffixes, &write);
             let folders = if sources.len() == 1 { vec![inside.as_str(), target] } else { vec![inside.as_str()] };
@@ -189,8 +231,10 @@ impl Planner<'_, '_> {
                 folders.into_iter().flat_map(|folder| source.entries.iter().map(move |entry| (folder, entry)))
             {
                 self.touch_with_siblings(&path::join(folder, entry), suffixes, &write.from(Origin::Tree));
+                self.draft.check_budget()?;
             }
         }
+        Ok(())
     }
 
     /// A word whose meaning is not known is read if it looks like a path, and else checked against the denied ones.
@@ -218,7 +262,7 @@ impl Planner<'_, '_> {
 fn is_no_file(program: &str, used: &Use, has_target: bool) -> bool {
     match (used.value, used.role) {
         ("-" | "/dev/stdin", Role::Read) => !has_target,
-        ("/dev/null", Role::Read | Role::ReadTree | Role::List) => true,
+        ("/dev/null", Role::Read | Role::ReadTree | Role::List | Role::ListTree) => true,
         ("-" | "/dev/null" | "/dev/stdout" | "/dev/stderr", Role::Output) => true,
         ("/dev/null" | "/dev/stdout" | "/dev/stderr", Role::Write) => !used.is_operand || program == "tee",
         _ => false,

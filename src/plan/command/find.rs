@@ -2,14 +2,14 @@
 //! arrive as data can be judged. The host lists the matches first, and the reader gets them as
 //! literal words.
 
-use super::{Arg, Planner, Scope, only_reads, texts};
+use super::redirects::hides_errors;
+use super::{Arg, Planner, Scope, only_reads, plain_words, texts};
 use crate::effect::Class;
 use crate::error::Result;
 use crate::facts::Question;
 use crate::shell::catalogue::{Reading, Role};
 use crate::shell::render::{Body, Program, Stage, Step};
-use crate::shell::syntax::{self, Redirect};
-use crate::shell::{self, program_name};
+use crate::shell::{self, program_name, syntax};
 
 /// How the matches are handed to the reader.
 struct Reader<'r> {
@@ -24,6 +24,8 @@ impl Planner<'_, '_> {
     pub(super) fn find_with_exec(&mut self, args: &[Arg], reading: &Reading, scope: &Scope) -> Result<Body> {
         let words = &args[1..];
         let mut body = Body::Group(Vec::new());
+        self.draft.spend(reading.execs.len() * words.len() * size_of::<Arg>());
+        self.draft.check_budget()?;
         for exec in &reading.execs {
             let (terminator, command) =
                 words[exec.clone()].split_last().map_or(("", &[][..]), |(last, rest)| (&last.text, rest));
@@ -43,22 +45,13 @@ impl Planner<'_, '_> {
 
     /// Plans the first two stages as one, if they are `find … | xargs …` in a form that is understood.
     pub(super) fn find_into_xargs(&mut self, stages: &[syntax::Stage], scope: &Scope) -> Result<Option<Body>> {
-        let is_run_of = |stage: &syntax::Stage, program| {
-            stage.assignments.is_empty()
-                && stage.opaque.is_none()
-                && stage.words.first().is_some_and(|word| program_name(word) == program)
-        };
-        let hides_errors = |redirect: &Redirect| matches!(redirect, Redirect::Write { operator, word } if operator == "2>" && word == "/dev/null");
         let [find, xargs, ..] = stages else { return Ok(None) };
-        if !is_run_of(find, "find")
-            || !is_run_of(xargs, "xargs")
-            || !find.redirects.iter().all(hides_errors)
-            || scope.elevate
-        {
+        if scope.elevate || !find.redirects.iter().all(hides_errors) {
             return Ok(None);
         }
+        let Some((find, xargs)) = words_of(find, "find").zip(words_of(xargs, "xargs")) else { return Ok(None) };
         let Some(entry) = self.draft.policy.catalogue.get("find") else { return Ok(None) };
-        let (find, xargs) = (self.expand(&find.words, scope)?, self.expand(&xargs.words, scope)?);
+        let (find, xargs) = (self.expand(find, scope)?, self.expand(xargs, scope)?);
         self.program(&find, scope)?;
         let first_reader = self.draft.effects.len();
         let Some(reader) = xargs_reader(&xargs[1..]) else { return self.program(&xargs, scope).map(Some) };
@@ -104,11 +97,9 @@ impl Planner<'_, '_> {
         if let Some(selection) = selection.filter(|_| self.opaque.is_none()) {
             let is_absolute = roots.iter().all(|root| root.starts_with('/'));
             let cwd = if is_absolute && scope.cwd.is_none() { "/".to_owned() } else { self.absolute(".", scope) };
-            listing = self.draft.ask(Question::Find {
-                cwd,
-                words: selection.into_iter().map(str::to_owned).collect(),
-                roots: roots.clone(),
-            });
+            let mut words: Vec<String> = selection.into_iter().map(str::to_owned).collect();
+            self.skip_denied_folders(&mut words, find, scope)?;
+            listing = self.draft.ask(Question::Find { cwd, words, roots: roots.clone() });
         }
         // Until the host has answered, and where nothing matches, `ROOT/*` stands in for the matches.
         let matches: Vec<Arg> =
@@ -117,9 +108,12 @@ impl Planner<'_, '_> {
         let first = self.draft.effects.len();
         let mut steps: Vec<Step> = Vec::new();
         for batch in if matches.is_empty() { &stand_ins } else { &matches }.chunks(reader.batch) {
-            let args = reader.with(batch);
-            self.count(&args)?;
-            steps.push(self.program(&args, &scope.deeper()?)?.into());
+            let mut args = Vec::new();
+            for words in reader.with(batch) {
+                self.count(words)?;
+                args.extend_from_slice(words);
+            }
+            steps.push(self.process(&args, &scope.deeper()?)?.into());
         }
         let effects = &self.draft.effects[first..];
         if !only_reads(effects) || effects.iter().any(|effect| effect.sudo().is_some()) {
@@ -136,24 +130,26 @@ impl Planner<'_, '_> {
 }
 
 impl Reader<'_> {
-    fn with(&self, matches: &[Arg]) -> Vec<Arg> {
-        match self.placeholder {
-            Some(mark) => self
-                .words
-                .iter()
-                .flat_map(|word| if word.text == mark { matches } else { std::slice::from_ref(word) })
-                .cloned()
-                .collect(),
-            None => [self.words, matches].concat(),
-        }
+    /// Its words with the matches in their places, piece by piece.
+    fn with<'a>(&'a self, matches: &'a [Arg]) -> impl Iterator<Item = &'a [Arg]> {
+        let filled = move |word: &'a Arg| match Some(word.text.as_str()) == self.placeholder {
+            true => matches,
+            false => std::slice::from_ref(word),
+        };
+        self.words.iter().map(filled).chain(self.placeholder.is_none().then_some(matches))
     }
+}
+
+fn words_of<'s>(stage: &'s syntax::Stage, program: &str) -> Option<&'s [syntax::Word]> {
+    plain_words(stage).filter(|words| words.first().is_some_and(|word| program_name(&word.typed) == program))
 }
 
 fn only_selects(tests: &[&str], reading: &Reading) -> bool {
     let prints = |word: &&str| {
         ["-print", "-fprint", "-ls", "-fls", "-help", "-version", "--"].iter().any(|action| word.starts_with(action))
     };
-    let only_lists = reading.uses.iter().all(|used| matches!(used.role, Role::Text | Role::List));
+    let only_lists =
+        reading.uses.iter().all(|used| matches!(used.role, Role::Text | Role::List | Role::ListTree | Role::Depth));
     reading.class == Class::Known && only_lists && !tests.iter().any(prints)
 }
 
@@ -180,6 +176,7 @@ fn xargs_reader(mut words: &[Arg]) -> Option<Reader<'_>> {
 }
 
 fn warning(text: &str) -> Step {
-    let body = Body::Program(Program { words: vec!["echo".to_owned(), text.to_owned()], sudo: None, is_builtin: true });
+    let words = vec!["echo".to_owned(), text.to_owned()];
+    let body = Body::Program(Program { words, is_builtin: true, ..Program::default() });
     Step { joint: ";", negated: false, stages: vec![Stage { redirects: vec!["1>&2".to_owned()], ..body.into() }] }
 }

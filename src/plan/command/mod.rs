@@ -1,10 +1,13 @@
 //! Plans a shell line: each stage and redirect gives effects, and the line is rebuilt from the words
 //! that were judged.
 
+mod compound;
 mod files;
 mod find;
+mod listing;
 mod program;
 mod raw;
+mod redirects;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,17 +15,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Draft;
-use super::draft::Touch;
+use super::draft::{Touch, check_path};
+use super::marks;
 use crate::config::Template;
-use crate::effect::{Access, Class, Effect, Run, Vouched};
+use crate::effect::{Class, Effect, Run, Vouched};
 use crate::error::{Code, Result};
 use crate::shell::render::{self, Body, Form, Step};
-use crate::shell::syntax::{self, Redirect};
-use crate::shell::{self, quote};
-use crate::text::shorten;
+use crate::shell::word::Letters;
+use crate::shell::{self, syntax};
+use redirects::is_input;
 use words::Arg;
 
 const ROOT: &str = "root";
+
+/// It travels inside the script, at up to four bytes for each.
+const MAX_STDIN_BYTES: usize = 4 * 1024 * 1024;
 
 pub struct Line<'a> {
     pub text: &'a str,
@@ -31,6 +38,8 @@ pub struct Line<'a> {
     pub sudo: bool,
     pub timeout: Duration,
     pub template: Option<(&'a Template, &'a BTreeMap<String, String>)>,
+    /// Whether its stages that only read run with little memory and a low priority.
+    pub limits_reads: bool,
 }
 
 /// What the executor runs.
@@ -42,6 +51,8 @@ pub struct Command {
     pub cwd: Option<String>,
     pub stdin: Option<String>,
     pub timeout: Duration,
+    /// The call asked for more time than `max_timeout` gives.
+    pub is_at_ceiling: bool,
     pub sudo_stages: usize,
     /// It cannot disturb the shell that runs it, so that shell may run the next line too.
     pub is_tame: bool,
@@ -52,12 +63,9 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn describe(&self) -> String {
-        let cwd = self.cwd.as_ref().map_or_else(String::new, |cwd| format!("cd {} && ", quote(cwd)));
-        let stdin = self.stdin.as_ref().map_or_else(String::new, |text| {
-            format!("\nwith {} bytes of input:\n{}", text.len(), shorten(text, 16 * 1024))
-        });
-        format!("{cwd}{}{stdin}", self.shown)
+    /// Its input is also held for the blacklist, and in the script at up to four times its size.
+    pub(super) fn weight(&self) -> usize {
+        self.shown.len() + self.sent.len() + 4 * self.stdin.as_ref().map_or(0, String::len)
     }
 }
 
@@ -68,9 +76,19 @@ pub struct Planned {
 }
 
 pub fn plan(draft: &mut Draft, line: &Line) -> Result<Planned> {
-    if draft.server.is_raw {
-        return raw::plan(draft, line);
+    if line.stdin.is_some_and(|stdin| stdin.len() > MAX_STDIN_BYTES) {
+        return Err(Code::LimitExceeded
+            .error(format!("`stdin` holds more than {MAX_STDIN_BYTES} bytes"))
+            .hint("Put it in a file with write-file or upload."));
     }
+    let first = draft.effects.len();
+    let planned = if draft.server.is_raw { raw::plan(draft, line)? } else { plan_for_sh(draft, line)? };
+    let Command { shown, stdin, .. } = &planned.command;
+    [shown].into_iter().chain(stdin).try_for_each(|text| marks::check_command(text, &draft.effects[first..]))?;
+    Ok(planned)
+}
+
+fn plan_for_sh(draft: &mut Draft, line: &Line) -> Result<Planned> {
     if draft.handover.background && draft.server.login.is_terminal_only {
         return Err(Code::UnsupportedInShellMode
             .error("a job on a terminal cannot outlive the connection")
@@ -92,6 +110,9 @@ pub fn plan(draft: &mut Draft, line: &Line) -> Result<Planned> {
     let mut planner = Planner::new(draft, line);
     let mut steps = planner.line(&parsed, &start)?;
     planner.check_whole_line(first);
+    if planner.uses_changeable || planner.opaque.is_some() {
+        planner.draft.depend_on_writable_roots();
+    }
 
     let mut cwd = start.cwd.clone();
     if let Some(why) = planner.opaque.take() {
@@ -115,8 +136,8 @@ pub fn plan(draft: &mut Draft, line: &Line) -> Result<Planned> {
         };
         planner.draft.effects.insert(first, Effect::Run(Box::new(run)));
         let words = ["sh", "-c", "--", line.text].map(str::to_owned).into();
-        steps =
-            vec![Body::Program(render::Program { words, sudo: sudo.map(|user| (0, user)), is_builtin: false }).into()];
+        let shell = render::Program { words, sudo: sudo.map(|user| (0, user)), ..render::Program::default() };
+        steps = vec![Body::Program(shell).into()];
     } else if let Some(Body::Enter(folder)) = steps.first().map(|step| &step.stages[0].body) {
         cwd = Some(folder.clone());
         steps.remove(0);
@@ -168,6 +189,8 @@ struct Planner<'d, 'a> {
     needs_linux: bool,
     /// How many programs and redirects use files.
     file_users: usize,
+    /// An unknown program is given, or starts in, something that the agent can change.
+    uses_changeable: bool,
     /// Trees that could not be listed in full.
     partial_trees: Vec<(String, Touch)>,
 }
@@ -184,6 +207,7 @@ impl<'d, 'a> Planner<'d, 'a> {
             has_changed: false,
             needs_linux: false,
             file_users: 0,
+            uses_changeable: false,
             partial_trees: Vec::new(),
         }
     }
@@ -215,13 +239,20 @@ impl<'d, 'a> Planner<'d, 'a> {
     /// Where a plain `cd LITERAL` goes.
     fn changed_folder(&mut self, pipeline: &syntax::Pipeline, scope: &Scope) -> Result<Option<String>> {
         let [stage] = pipeline.stages.as_slice() else { return Ok(None) };
-        if pipeline.negated || !is_plain(stage) || stage.words.len() != 2 || stage.words[0] != "cd" {
+        let Some([program, folder]) = plain_words(stage).filter(|_| stage.redirects.is_empty()) else {
+            return Ok(None);
+        };
+        // A substitution must not be planned twice at each level.
+        if pipeline.negated || program.typed != "cd" || Letters::of(folder).dynamic.is_some() {
             return Ok(None);
         }
-        Ok(match self.expand(&stage.words[1..], scope)?.as_slice() {
-            [folder] if !folder.is_dynamic && !folder.text.starts_with('-') => Some(self.absolute(&folder.text, scope)),
-            _ => None,
-        })
+        match self.expand(std::slice::from_ref(folder), scope)?.as_slice() {
+            [folder] if !folder.is_dynamic && !folder.text.starts_with('-') => {
+                let folder = self.absolute(&folder.text, scope);
+                check_path(&folder).map(|()| Some(folder))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn pipeline(&mut self, stages: &[syntax::Stage], scope: &Scope) -> Result<Vec<render::Stage>> {
@@ -244,59 +275,8 @@ impl<'d, 'a> Planner<'d, 'a> {
     fn stage(&mut self, stage: &syntax::Stage, outer: &Scope) -> Result<render::Stage> {
         let reads_input = stage.redirects.iter().any(is_input);
         let scope = Scope { is_fed: outer.is_fed || reads_input, ..outer.clone() };
-        if let Some(opaque) = &stage.opaque {
-            self.obscure(format!("it holds {}", opaque.what));
-            for line in &opaque.lines {
-                self.line(line, &scope.deeper()?)?;
-            }
-            self.expand(&opaque.words, &scope)?;
-        }
-        let body = match &stage.group {
-            Some(group) => {
-                let steps = self.line(group, &scope.deeper()?)?;
-                if stage.shares_shell && steps.first().is_some_and(is_entering) {
-                    self.obscure("a `cd` inside `{ … }` would outlast it; use `( … )`");
-                }
-                if stage.shares_shell { Body::Block(steps) } else { Body::Group(steps) }
-            }
-            None if stage.opaque.is_some() && stage.words.is_empty() => Body::Group(Vec::new()),
-            None => self.simple_command(stage, &scope)?,
-        };
+        let body = self.command(&stage.command, &scope)?;
         self.redirect(body, &stage.redirects, outer)
-    }
-
-    fn redirect(&mut self, body: Body, redirects: &[Redirect], scope: &Scope) -> Result<render::Stage> {
-        let mut stage = render::Stage::from(body);
-        if redirects.iter().filter(|redirect| is_input(redirect)).count() > 1 {
-            self.obscure("it gives one stage two inputs");
-        }
-        for redirect in redirects {
-            let (operator, word, access) = match redirect {
-                Redirect::Read(word) => ("<", word, Access::Read),
-                Redirect::Write { operator, word } => (operator.as_str(), word, Access::Write),
-                Redirect::Streams(streams) => {
-                    stage.redirects.push((*streams).to_owned());
-                    continue;
-                }
-                Redirect::HereDocument(text) => {
-                    stage.input = Some(text.clone());
-                    continue;
-                }
-                Redirect::HereString(word) => {
-                    stage.input = Some(self.single_word(word, scope)?.text + "\n");
-                    continue;
-                }
-            };
-            let target = self.single_word(word, scope)?;
-            let rendered = format!("{}{}", operator.trim_start_matches('1'), quote(&target.text));
-            if !target.is_dynamic && target.text != "/dev/null" {
-                let path = self.absolute(&target.text, scope);
-                self.draft.touch(&path, &scope.touch(&rendered).with(access));
-                self.file_users += 1;
-            }
-            stage.redirects.push(rendered);
-        }
-        Ok(stage)
     }
 
     fn check_whole_line(&mut self, first: usize) {
@@ -336,6 +316,7 @@ impl<'d, 'a> Planner<'d, 'a> {
             cwd,
             stdin: stdin.map(str::to_owned),
             timeout,
+            is_at_ceiling: false,
             sudo_stages,
             is_tame: is_known && sudo_stages == 0 && stdin.is_none(),
             only_reads: only_reads(&self.draft.effects[first..]),
@@ -353,13 +334,12 @@ fn is_entering(step: &Step) -> bool {
     matches!(step.stages.as_slice(), [render::Stage { body: Body::Enter(_), .. }])
 }
 
-fn is_input(redirect: &Redirect) -> bool {
-    matches!(redirect, Redirect::Read(_) | Redirect::HereDocument(_) | Redirect::HereString(_))
-}
-
-/// Only words: no assignment, redirect or anything else.
-fn is_plain(stage: &syntax::Stage) -> bool {
-    stage.assignments.is_empty() && stage.redirects.is_empty() && stage.opaque.is_none()
+/// The words of a simple command that assigns nothing.
+fn plain_words(stage: &syntax::Stage) -> Option<&[syntax::Word]> {
+    match &stage.command {
+        syntax::Command::Simple(simple) if simple.assignments.is_empty() => Some(&simple.words),
+        _ => None,
+    }
 }
 
 fn texts(args: &[Arg]) -> Vec<&str> {

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Arg, Planner, ROOT, Scope, texts};
+use super::listing::takes_tests;
+use super::{Arg, Planner, ROOT, Scope, only_reads, texts};
+use crate::config::Profile;
 use crate::effect::{Class, Effect, Run};
 use crate::error::{Code, Error, Result};
 use crate::path;
@@ -25,7 +27,7 @@ static CODE_OPTION: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Planner<'_, '_> {
-    pub(super) fn simple_command(&mut self, stage: &syntax::Stage, scope: &Scope) -> Result<Body> {
+    pub(super) fn simple_command(&mut self, stage: &syntax::Simple, scope: &Scope) -> Result<Body> {
         let mut assignments = Vec::new();
         for typed in &stage.assignments {
             let assignment = self.single_word(typed, scope)?.text;
@@ -38,13 +40,25 @@ impl Planner<'_, '_> {
                 self.obscure("it sets a shell variable");
             }
             args.push(Arg::literal("true"));
+            self.count(&args)?;
         }
         if scope.elevate && program_name(&args[0].text) != "sudo" {
             args.insert(0, Arg::literal("sudo"));
         }
         let scope = Scope { elevate: false, is_wrapped: scope.is_wrapped || !assignments.is_empty(), ..scope.clone() };
-        let body = self.program(&args, &scope)?;
+        let body = self.process(&args, &scope)?;
         Ok(with_environment(&assignments, body))
+    }
+
+    /// A program that a shell starts, with whatever it wraps.
+    pub(super) fn process(&mut self, args: &[Arg], scope: &Scope) -> Result<Body> {
+        let first = self.draft.effects.len();
+        let mut body = self.program(args, scope)?;
+        if let Body::Program(program) = &mut body {
+            program.is_limited =
+                self.line.limits_reads && !scope.is_scripted && only_reads(&self.draft.effects[first..]);
+        }
+        Ok(body)
     }
 
     fn check_assignment(&mut self, assignment: &str) {
@@ -107,6 +121,7 @@ impl Planner<'_, '_> {
         let run = self.draft.effects.len();
         let is_mere_wrapper = reading.class == Class::Known && (reading.wrapped.is_some() || script.is_some());
         if !is_mere_wrapper {
+            let spellings = self.spellings(name, &command, &words, reading.class, scope)?;
             self.draft.effects.push(Effect::Run(Box::new(Run {
                 command: command.clone(),
                 program: name.to_owned(),
@@ -114,12 +129,15 @@ impl Planner<'_, '_> {
                 class: reading.class,
                 why,
                 sudo: scope.sudo.as_deref().map(str::to_owned),
-                spellings: self.spellings(name, &command, &words, reading.class, scope),
+                spellings,
                 obeys: entry.map(|entry| entry.obeys().to_vec()).unwrap_or_default(),
                 ..Run::default()
             })));
         }
-        let repositories = self.files(name, &reading, rest, scope, &command);
+        // sudoers has to see the words as they are.
+        let skips_denied = name == "find" && scope.sudo.is_none() && takes_tests(&words, &reading);
+        let repositories = self.files(name, &reading, rest, scope, &command, skips_denied)?;
+        let launcher = self.launcher(&reading, &repositories, scope);
         if let Some(Effect::Run(run)) = self.draft.effects.get_mut(run).filter(|_| !is_mere_wrapper) {
             run.repositories = repositories;
         }
@@ -154,14 +172,36 @@ impl Planner<'_, '_> {
                 return Ok(Body::Group(steps));
             }
             own[index + 1] = render::render(&steps, Form::Sent { sudo_password: false });
+            // Each level of quoting can multiply its size.
+            self.count(&[Arg::literal(&own[index + 1])])?;
         }
         if !reading.execs.is_empty() {
             return self.find_with_exec(args, &reading, scope);
         }
         let is_builtin = entry.is_some_and(|entry| entry.is_builtin()) && name == first.text;
-        let body = Body::Program(Program { words: own, sudo: None, is_builtin });
+        if skips_denied {
+            let mut args = own.split_off(1);
+            self.skip_denied_folders(&mut args, &reading, scope)?;
+            own.extend(args);
+        }
+        let unshown = 0..launcher.len();
+        let body =
+            Body::Program(Program { words: [launcher, own].concat(), unshown, is_builtin, ..Program::default() });
         // sudoers has to see the program itself.
         Ok(with_environment(entry.filter(|_| scope.sudo.is_none()).map_or(&[], |entry| entry.environment()), body))
+    }
+
+    /// The words that start the catalogue's script in front of a known program.
+    fn launcher(&self, reading: &Reading, repositories: &[String], scope: &Scope) -> Vec<String> {
+        let server = self.draft.server;
+        // Under `unrestricted` nothing rests on its being known.
+        let is_needed =
+            reading.class == Class::Known && scope.sudo.is_none() && server.profile != Profile::Unrestricted;
+        let Some(script) = reading.launcher.filter(|_| is_needed) else { return Vec::new() };
+        let roots = server.allowed_remote_paths.iter().map(|root| root.0.as_str()).chain(server.changeable_roots());
+        let holding = roots.filter(|root| repositories.iter().any(|folder| path::is_within(folder, root)));
+        let root = holding.min_by_key(|root| root.len()).map(|root| format!("SSHGATE_ROOT={}\n", shell::quote(root)));
+        ["sh", "-c", &(root.unwrap_or_default() + script), "sh"].map(str::to_owned).into()
     }
 
     fn check_program_text(&mut self, reading: &mut Reading, args: &[Arg]) -> Result<()> {
@@ -185,7 +225,17 @@ impl Planner<'_, '_> {
     }
 
     /// The stage under its program's base name, and without the options before its subcommands.
-    fn spellings(&self, name: &str, command: &str, words: &[&str], class: Class, scope: &Scope) -> Vec<String> {
+    fn spellings(
+        &mut self,
+        name: &str,
+        command: &str,
+        words: &[&str],
+        class: Class,
+        scope: &Scope,
+    ) -> Result<Vec<String>> {
+        // Each of up to 50 is about as long as the stage.
+        self.draft.spend(command.len() * if class >= Class::Unknown { 16 } else { 4 });
+        self.draft.check_budget()?;
         let base = path::base_name(name);
         let mut spellings = Vec::new();
         if base != name {
@@ -215,7 +265,7 @@ impl Planner<'_, '_> {
         if scope.sudo.is_some() {
             spellings.push(format!("sudo {command}"));
         }
-        spellings
+        Ok(spellings)
     }
 
     /// Lets `blacklist` and `ask` see a wrapper, which has no effect of its own.
@@ -313,8 +363,9 @@ fn with_environment(assignments: &[String], body: Body) -> Body {
 fn behind(mut words: Vec<String>, body: Body) -> Body {
     let Body::Program(inner) = body else { return body };
     let sudo = inner.sudo.map(|(split, user)| (split + words.len(), user));
+    let unshown = inner.unshown.start + words.len()..inner.unshown.end + words.len();
     words.extend(inner.words);
-    Body::Program(Program { words, sudo, is_builtin: false })
+    Body::Program(Program { words, sudo, unshown, is_builtin: false, is_limited: inner.is_limited })
 }
 
 /// `systemctl restart`

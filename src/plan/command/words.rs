@@ -8,8 +8,9 @@ use crate::error::{Code, Result};
 use crate::facts::Question;
 use crate::path;
 use crate::plan::draft::Touch;
-use crate::shell::word::{Word, escape_glob};
-use crate::shell::{self, syntax};
+use crate::shell;
+use crate::shell::syntax::Word;
+use crate::shell::word::{Letters, escape_glob};
 use crate::text::excerpt;
 
 #[derive(Debug, Clone, Default)]
@@ -35,10 +36,11 @@ impl Arg {
 }
 
 impl Planner<'_, '_> {
-    pub(super) fn expand(&mut self, typed: &[String], scope: &Scope) -> Result<Vec<Arg>> {
-        let mut args = Vec::with_capacity(typed.len());
-        for typed in typed {
-            let (word, parameters) = self.read_word(typed, scope)?;
+    pub(super) fn expand(&mut self, words: &[Word], scope: &Scope) -> Result<Vec<Arg>> {
+        let mut args = Vec::with_capacity(words.len());
+        for word in words {
+            let typed = &word.typed;
+            let (word, parameters) = self.read_word(word, scope)?;
             for mut word in word.expand_braces()? {
                 let arg = self.settle(&mut word, typed, &parameters, scope)?;
                 // `--include=*.log` and `jsonpath={.items[*]}` are meant literally, and match no file in practice.
@@ -57,19 +59,30 @@ impl Planner<'_, '_> {
     }
 
     /// A redirect's target or an assignment, where `sh` expands no braces and no globs.
-    pub(super) fn single_word(&mut self, typed: &str, scope: &Scope) -> Result<Arg> {
-        let (mut word, parameters) = self.read_word(typed, scope)?;
-        self.settle(&mut word, typed, &parameters, scope)
+    pub(super) fn single_word(&mut self, word: &Word, scope: &Scope) -> Result<Arg> {
+        let (mut letters, parameters) = self.read_word(word, scope)?;
+        let arg = self.settle(&mut letters, &word.typed, &parameters, scope)?;
+        self.count(std::slice::from_ref(&arg))?;
+        Ok(arg)
+    }
+
+    /// The text of a here-document. It takes no parameter, since its reader may run it.
+    pub(super) fn document(&mut self, text: &Word, scope: &Scope) -> Result<String> {
+        self.plan_substitutions(text, scope)?;
+        let letters = Letters::of(text);
+        if letters.dynamic.is_some() {
+            self.obscure("it holds a here-document that is expanded");
+        }
+        Ok(letters.text())
     }
 
     pub(super) fn count(&mut self, args: &[Arg]) -> Result<()> {
         self.words += args.len();
         self.bytes += args.iter().map(|arg| arg.text.len()).sum::<usize>();
         if self.words > shell::MAX_WORDS || self.bytes > shell::MAX_EXPANDED_BYTES {
-            Err(shell::too_many_words())
-        } else {
-            Ok(())
+            return Err(shell::too_many_words());
         }
+        self.draft.check_budget()
     }
 
     pub(super) fn absolute(&mut self, path: &str, scope: &Scope) -> String {
@@ -80,24 +93,23 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn read_word(&mut self, typed: &str, scope: &Scope) -> Result<(Word, Vec<String>)> {
-        let mut word = Word::read(typed)?;
-        for inner in std::mem::take(&mut word.substitutions) {
-            let scope = Scope { elevate: false, ..scope.deeper()? };
-            // The inside of `$((…))` is a sum, which need not read as a line.
-            match syntax::parse(&inner, scope.depth) {
-                Ok(line) => drop(self.line(&line, &scope)?),
-                Err(error) if error.code == Code::CommandValidationFailed && inner.starts_with('(') => {}
-                Err(error) => return Err(error),
-            }
+    fn plan_substitutions(&mut self, word: &Word, scope: &Scope) -> Result<()> {
+        for list in word.substitutions() {
+            self.line(list, &Scope { elevate: false, ..scope.deeper()? })?;
         }
-        let used = self.line.template.map(|(_, values)| word.fill(values)).unwrap_or_default();
-        let used: Vec<String> = used.into_iter().map(str::to_owned).collect();
-        self.parameters.extend(used.iter().cloned());
-        Ok((word, used))
+        Ok(())
     }
 
-    fn settle(&mut self, word: &mut Word, typed: &str, parameters: &[String], scope: &Scope) -> Result<Arg> {
+    fn read_word(&mut self, word: &Word, scope: &Scope) -> Result<(Letters, Vec<String>)> {
+        self.plan_substitutions(word, scope)?;
+        let mut letters = Letters::of(word);
+        let used = self.line.template.map(|(_, values)| letters.fill(values)).unwrap_or_default();
+        let used: Vec<String> = used.into_iter().map(str::to_owned).collect();
+        self.parameters.extend(used.iter().cloned());
+        Ok((letters, used))
+    }
+
+    fn settle(&mut self, word: &mut Letters, typed: &str, parameters: &[String], scope: &Scope) -> Result<Arg> {
         let has_parameter = !parameters.is_empty();
         word.expand_tilde(|| self.draft.home());
         if let Some(what) = word.dynamic {
@@ -148,6 +160,7 @@ impl Planner<'_, '_> {
         if pattern.contains('\n') {
             return Err(Code::InvalidArgument.error("a glob cannot hold a line break"));
         }
+        self.draft.spend(pattern.len());
         let matches = self.draft.ask(Question::Glob(pattern)).map_or(&[][..], |listing| &listing.entries);
         if matches.is_empty() {
             return Ok(vec![Arg { is_path: true, ..word }]);

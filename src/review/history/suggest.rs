@@ -9,7 +9,6 @@ use super::replay::{Replayed, replay, scene};
 use crate::config::Server;
 use crate::effect::{Decision, Effect, Origin};
 use crate::policy::{Opening, Policy};
-use crate::review::rules;
 use crate::text::{excerpt, one_line};
 
 #[derive(Serialize)]
@@ -91,23 +90,14 @@ fn warning(policy: &Policy, effect: &Effect) -> Option<&'static str> {
 }
 
 /// One server's suggestions as config text. A key replaces the one in force, so that one's entries are repeated.
-pub fn as_config(policy: &Policy, server: &Server, suggestions: &[Suggestion]) -> String {
+pub fn as_config(server: &Server, suggestions: &[Suggestion]) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
     let mut text = format!("[[server]]\nname = {}\n", quoted(&server.name));
-    let in_force = rules::granted(policy, server);
-    let entries_of = |key: &str| -> Vec<String> {
-        in_force.iter().filter_map(|rule| rule.strip_prefix(key)?.strip_prefix(':')).map(quoted).collect()
-    };
     let is_listing_too = suggestions.iter().any(|it| it.key == "listable_remote_paths");
     for suggestions in suggestions.chunk_by(|a, b| a.key == b.key) {
         let key = suggestions[0].key;
-        // Setting these two changes the default of another key.
-        if key == "whitelist" {
-            text += &format!("profile = \"{}\"\n", server.profile);
-        }
-        if key == "allowed_remote_paths" && server.defaulted_roots.contains(&"listable_remote_paths") && !is_listing_too
-        {
-            text += &format!("listable_remote_paths = [{}]\n", entries_of("listable_remote_paths").join(", "));
+        if !(key == "allowed_remote_paths" && is_listing_too) {
+            text.extend(server.line_beside(key).map(|line| line + "\n"));
         }
         let note = |it: &Suggestion| {
             let warning = it.warning.map_or_else(String::new, |warning| format!(" (careful: {warning})"));
@@ -117,7 +107,7 @@ pub fn as_config(policy: &Policy, server: &Server, suggestions: &[Suggestion]) -
             text += &format!("{key} = true  {}\n", note(&suggestions[0]));
             continue;
         }
-        let kept = entries_of(key).into_iter().map(|entry| format!("  {entry},\n"));
+        let kept = server.entries(key).into_iter().flatten().map(|entry| format!("  {},\n", quoted(entry)));
         let new = suggestions.iter().map(|it| format!("  {},  {}\n", quoted(&it.entry), note(it)));
         text += &format!("{key} = [\n{}]\n", kept.chain(new).collect::<String>());
     }

@@ -28,6 +28,7 @@ pub struct Entry {
     pub sets: BTreeMap<String, String>,
     pub obeys: Vec<String>,
     pub environment: Vec<String>,
+    pub launcher: Option<String>,
     pub bsd_differs: String,
     pub builtin: bool,
     pub interpreter: bool,

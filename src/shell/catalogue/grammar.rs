@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use regex::{Regex, RegexBuilder};
 
+use super::LAUNCHERS;
 use super::format::{Entry, Style, Value, When};
 use crate::effect::Class;
 use crate::shell::script::Language;
+use crate::shell::without_comments;
 use crate::text::suggestion;
 
 /// What a word is to the program.
@@ -15,6 +17,8 @@ use crate::text::suggestion;
 pub enum Role {
     Text,
     List,
+    ListTree,
+    Depth,
     Read,
     Write,
     Output,
@@ -38,9 +42,11 @@ pub enum Role {
     Guess,
 }
 
-const ROLES: [(&str, Role); 23] = [
+const ROLES: [(&str, Role); 25] = [
     ("text", Role::Text),
     ("list", Role::List),
+    ("list-tree", Role::ListTree),
+    ("depth", Role::Depth),
     ("read", Role::Read),
     ("write", Role::Write),
     ("write-or-stdout", Role::Output),
@@ -119,6 +125,8 @@ pub struct Level {
     pub modes: Vec<Mode>,
     pub implicit: Vec<(Role, String)>,
     pub commands: HashMap<String, Arc<Level>>,
+    /// The script's text.
+    pub launcher: Option<String>,
 }
 
 pub fn compile(program: &Entry) -> Result<Level, String> {
@@ -137,6 +145,11 @@ pub fn compile(program: &Entry) -> Result<Level, String> {
 fn role(name: &str) -> Result<Role, String> {
     let found = ROLES.iter().find(|(known, _)| *known == name).map(|(_, role)| *role);
     found.ok_or_else(|| format!("unknown role `{name}`{}", suggestion(name, ROLES.map(|(known, _)| known))))
+}
+
+fn launcher(name: &str) -> Result<String, String> {
+    let found = LAUNCHERS.iter().find(|(known, _)| *known == name).map(|(_, script)| without_comments(script));
+    found.ok_or_else(|| format!("unknown launcher `{name}`{}", suggestion(name, LAUNCHERS.iter().map(|it| it.0))))
 }
 
 fn kind(value: &Value) -> Result<Kind, String> {
@@ -168,6 +181,7 @@ impl Compiler<'_> {
             style: entry.style.unwrap_or(parent.style),
             abbreviations: entry.abbreviations.unwrap_or(parent.abbreviations),
             inherit: entry.inherit,
+            launcher: entry.launcher.as_deref().map(launcher).transpose()?.or_else(|| parent.launcher.clone()),
             base: self.mode(&When {
                 operands: entry.operands.clone(),
                 default: entry.default.clone(),

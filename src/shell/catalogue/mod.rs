@@ -17,31 +17,30 @@ use crate::error::SetupError;
 use crate::source::Source;
 
 macro_rules! built_in {
-    ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../../policies/catalogue/", $name, ".toml")))),*]
+    ($folder:literal, $ending:literal: $($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../policies/", $folder, "/", $name, $ending)))),*]
     };
 }
 
-const FILES: [(&str, &str); 11] = built_in!(
-    "shell",
-    "text",
-    "files",
-    "archives",
-    "system",
-    "services",
-    "network",
-    "packages",
-    "git",
-    "containers",
-    "servers"
+const FILES: &[(&str, &str)] = built_in!(
+    "catalogue", ".toml":
+    "shell", "text", "files", "archives", "system", "services", "network", "packages", "git", "containers", "servers"
+);
+
+/// Scripts that start a program in a way that makes its entry true.
+const LAUNCHERS: &[(&str, &str)] = built_in!(
+    "launchers", ".sh":
+    "assignments", "compose", "curl", "decompress", "docker", "flatpak", "git", "helm",
+    "image-history", "java", "journal", "kubectl", "kubernetes-objects", "nginx", "no-dns", "npm",
+    "nstat", "packages", "pip", "podman", "postconf"
 );
 
 type Programs = HashMap<String, Arc<Program>>;
 
 /// Parsed on first use and compiled program by program, so that starting stays quick.
 static BUILT_IN: LazyLock<Programs> = LazyLock::new(|| {
-    let sources = FILES.map(|(name, text)| Source { path: format!("{name}.toml").into(), text: text.to_owned() });
-    load(&sources, false).expect("a test loads the built-in catalogue")
+    let source = |(name, text): &(&str, &str)| Source { path: format!("{name}.toml").into(), text: (*text).to_owned() };
+    load(&FILES.iter().map(source).collect::<Vec<_>>(), false).expect("a test loads the built-in catalogue")
 });
 
 #[derive(Debug)]

@@ -34,6 +34,7 @@ pub struct Reading<'a> {
     pub subcommands: Vec<usize>,
     pub suffixes: Vec<&'a str>,
     pub links: bool,
+    pub launcher: Option<&'a str>,
 }
 
 impl<'a> Reading<'a> {
@@ -156,8 +157,10 @@ impl<'a> Reader<'a, '_> {
 
     /// `-abc`. In a dashed bundle the first flag that takes a value takes the rest of the word.
     fn read_bundle(&mut self, letters: &'a str, index: usize, dashed: bool) {
+        let mut name = String::from("-");
         for (offset, letter) in letters.char_indices() {
-            let name = format!("-{letter}");
+            name.truncate(1);
+            name.push(letter);
             match self.flag(&name) {
                 Some((depth, flag)) if dashed && !flag.values.is_empty() => {
                     let rest = &letters[offset + letter.len_utf8()..];
@@ -233,6 +236,7 @@ impl<'a> Reader<'a, '_> {
         let default = modes().filter_map(|mode| mode.default.as_deref()).next_back();
         self.reading.links = modes().any(|mode| mode.links);
         self.reading.suffixes = modes().filter_map(|mode| mode.suffix.as_deref()).collect();
+        self.reading.launcher = self.level.launcher.as_deref();
         self.set_class();
         self.assign(operands, default);
 

@@ -1,5 +1,6 @@
 //! Which host keys are trusted: a pinned one, or those of known_hosts as OpenSSH reads it.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -55,16 +56,13 @@ impl Trusted {
             if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
                 return Err(Code::HostKeyUnknown.error(format!("{} is UTF-16; save it as UTF-8", path.display())));
             }
-            for (index, line) in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().enumerate() {
-                // A line that cannot be read costs only itself.
-                let Some(entry) = parse(line) else { continue };
-                let place = format!("{}:{}", path.display(), index + 1);
-                if names(entry.host_patterns(), &trusted.name) {
-                    trusted.entries.push((entry, place));
-                } else if names(entry.host_patterns(), &host) {
-                    trusted.portless.push((entry, place));
-                }
+            let placed = |(line, entry)| (entry, format!("{}:{line}", path.display()));
+            let own: BTreeMap<usize, Entry> = entries_for(&bytes, &trusted.name).collect();
+            if host != trusted.name {
+                let others = entries_for(&bytes, &host).filter(|(line, _)| !own.contains_key(line));
+                trusted.portless.extend(others.map(placed));
             }
+            trusted.entries.extend(own.into_iter().map(placed));
         }
         Ok(trusted)
     }
@@ -95,7 +93,7 @@ impl Trusted {
         certificate.cert_type().is_host()
             && certificate.critical_options().is_empty()
             && (self.allows_legacy || certificate.signature().algorithm() != Algorithm::Rsa { hash: None })
-            && certificate.valid_principals().iter().any(|name| name.eq_ignore_ascii_case(&self.principal))
+            && certificate.valid_principals().iter().any(|pattern| matches(pattern, &self.principal))
             && certificate.validate_at(now, &authorities).is_ok()
     }
 
@@ -160,6 +158,13 @@ impl Trusted {
         platform::private_file().append(true).create(true).open(path)?.write_all(line.as_bytes())?;
         Ok(path.clone())
     }
+}
+
+/// The entries of a file that name a host, each with the number of its line. A bad line costs only itself.
+pub fn entries_for(file: &[u8], host: &str) -> impl Iterator<Item = (usize, Entry)> {
+    let lines = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).split(|byte| *byte == b'\n');
+    let entries = (1..).zip(lines).filter_map(|(number, line)| Some((number, parse(&String::from_utf8_lossy(line))?)));
+    entries.filter(move |(_, entry)| names(entry.host_patterns(), host))
 }
 
 /// Revoking a certificate revokes its key.

@@ -20,6 +20,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 
 pub use handshake::KeyCheck;
+pub use known_hosts::entries_for;
 pub use known_hosts::{Trusted, fingerprint};
 pub use openssh::Master;
 pub use route::Route;
@@ -86,7 +87,7 @@ impl Dialer {
         let Some(secret) = &terms.server().sudo_password else { return Ok(None) };
         let fetching = fetch("sudo_password", secret, &self.redactor);
         let password = terms.unless_stopped("fetching the sudo password", fetching).await?;
-        let problem = if password.expose_secret().contains('\n') {
+        let problem = if password.expose_secret().contains(['\n', '\r']) {
             "`sudo_password` holds a line break, which sudo cannot take"
         } else if self.strikes.lock().contains_key(&sudo_strike(&terms.server().name, &password)) {
             "sudo refused the password before, and it is not sent again until it changes or the gateway restarts"

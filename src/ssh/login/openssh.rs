@@ -104,6 +104,10 @@ impl Master {
         command
     }
 
+    pub fn new_file(&self) -> std::io::Result<tempfile::TempPath> {
+        Ok(tempfile::NamedTempFile::new_in(self.folder.path())?.into_temp_path())
+    }
+
     pub fn new_socket(&self) -> PathBuf {
         self.folder.path().join(random_hex(4))
     }

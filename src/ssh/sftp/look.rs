@@ -12,16 +12,17 @@ use russh_sftp::protocol::StatusCode;
 
 use super::Files;
 use super::session::{Session, entry, has_status};
+use crate::chunks;
 use crate::error::Result;
-use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Route};
+use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Route, Tally, too_many_entries};
 use crate::gate::Terms;
 use crate::local::{self, archive};
 use crate::path::{self, Excludes};
 use crate::ssh::Host;
-use crate::ssh::command::too_much_output;
 
 const REQUESTS_IN_FLIGHT: usize = 256;
 const FOLDERS_READ_AHEAD: usize = 600;
+const MAX_OWNER_BYTES: usize = 64;
 
 /// The largest file that is held in memory to be edited or compared.
 const MAX_CONTENT_BYTES: u64 = 16 * 1024 * 1024;
@@ -45,7 +46,8 @@ impl<'a> Files<'a> {
         let (plan, judged) = (self.terms.plan(), self.terms.facts());
         let likely = likely_folders(&plan.questions, &facts);
         self.widen(if likely.len() > self.open_limit() { u64::MAX } else { 0 }).await;
-        let read = async |folder: String| (folder.clone(), self.next_lane().folder(&folder).await);
+        let tally = Tally::default();
+        let read = async |folder: String| (folder.clone(), self.next_lane().folder(&folder, &tally).await);
         let (seen, ahead) =
             tokio::join!(biased; self.session.settle(&plan.routes, &mut facts), join_all(likely.into_iter().map(read)));
         // What was read through a link that has not been judged is dropped unseen.
@@ -61,6 +63,7 @@ impl<'a> Files<'a> {
                         .await?
                 }
                 Question::Content(path) => self.content(path).await?,
+                Question::Input { path, is_local: false, shown } => self.input(path, *shown).await?,
                 Question::Members(path) => self.fetch_archive(path, state_dir).await?,
                 Question::Home => {
                     let mut home = self
@@ -94,13 +97,17 @@ impl<'a> Files<'a> {
             entries: Some(top).filter(|top| top.kind != Kind::Missing).into_iter().collect(),
             ..Listing::default()
         };
-        let read = async |folder: String| self.next_lane().folder(&folder).await;
+        let tally = Tally::default();
+        let read = async |folder: String| self.next_lane().folder(&folder, &tally).await;
         let mut reading = FuturesUnordered::new();
         loop {
             let entries = match wanted.pop_if(|folder| ahead.contains_key(folder) || reading.len() < self.open_limit())
             {
                 Some(folder) => match ahead.remove(&folder) {
-                    Some(entries) => entries?,
+                    Some(entries) => {
+                        entries.iter().flatten().flatten().try_for_each(|entry| tally.add(entry))?;
+                        entries?
+                    }
                     None => {
                         reading.push(read(folder));
                         continue;
@@ -119,16 +126,14 @@ impl<'a> Files<'a> {
             listing.partial |= entries.as_ref().is_none_or(|entries| entries.iter().any(is_unnameable));
             wanted.extend(entries.iter().flatten().filter(|entry| is_entered(entry)).map(|folder| folder.path.clone()));
             listing.entries.extend(entries.into_iter().flatten());
-            if listing.entries.len() > MAX_ENTRIES {
-                return Err(too_much_output());
-            }
         }
         let mut links: Vec<&mut Entry> = listing.entries.iter_mut().filter(|entry| entry.kind == Kind::Link).collect();
         for group in links.chunks_mut(REQUESTS_IN_FLIGHT) {
             let targets = join_all(group.iter().map(|link| self.session.link_target(&link.path))).await;
-            group.iter_mut().zip(targets).for_each(|(link, target)| {
-                link.target = target.ok().filter(|target| !path::is_mended(target)).map(Into::into)
-            });
+            for (link, target) in group.iter_mut().zip(targets) {
+                link.target = target.ok().filter(|target| !path::is_mended(target)).map(Into::into);
+                tally.add_bytes(link.target.as_deref().map_or(0, str::len))?;
+            }
         }
         listing.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(listing)
@@ -148,8 +153,17 @@ impl<'a> Files<'a> {
             entries: vec![entry],
             partial: content.is_none(),
             content: content.unwrap_or_default(),
-            spool: None,
+            ..Listing::default()
         })
+    }
+
+    async fn input(&self, path: &str, shown: usize) -> Result<Listing> {
+        let entry = self.entry(path).await?;
+        if entry.kind != Kind::File {
+            return Ok(Listing::default());
+        }
+        let chunks = self.chunks(path.to_owned(), 0, entry.size, true);
+        chunks::as_input(entry, chunks, shown, &|| self.terms.advance(0)).await
     }
 
     async fn fetch_archive(&mut self, path: &str, state_dir: &Path) -> Result<Listing> {
@@ -239,7 +253,7 @@ impl Session {
     }
 
     /// Nothing if the host will not list it.
-    pub(super) async fn folder(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
+    pub(super) async fn folder(&self, folder: &str, tally: &Tally) -> Result<Option<Vec<Entry>>> {
         let handle = match self.open_folder(folder).await {
             Ok(handle) => handle,
             Err(SftpError::Status(_)) => return Ok(None),
@@ -263,11 +277,16 @@ impl Session {
                     !matches!(file.filename.as_str(), "" | "." | "..") && !file.filename.contains(['/', '\0'])
                 }) {
                     let found = entry(path::join(folder, &file.filename), &file.attrs);
-                    entries.push(Entry { owner: file.longname.split_whitespace().nth(2).map(Into::into), ..found });
+                    tally.add(&found)?;
+                    let name = file.longname.split_whitespace().nth(2).filter(|name| name.len() <= MAX_OWNER_BYTES);
+                    // Most entries have the owner of the one before.
+                    let same =
+                        entries.last().and_then(|last: &Entry| last.owner.clone()).filter(|it| Some(&**it) == name);
+                    entries.push(Entry { owner: same.or_else(|| name.map(Into::into)), ..found });
                 }
             }
             if names > MAX_ENTRIES {
-                return Err(too_much_output());
+                return Err(too_many_entries());
             }
             if has_ended {
                 break;

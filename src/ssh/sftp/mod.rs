@@ -129,7 +129,7 @@ impl<'a> Files<'a> {
     }
 
     pub async fn folder(&self, path: &str) -> Result<Vec<Entry>> {
-        Ok(self.session.folder(path).await?.unwrap_or_default())
+        Ok(self.session.folder(path, &crate::facts::Tally::default()).await?.unwrap_or_default())
     }
 
     pub(super) fn shell(&self) -> (&Host, &Terms) {

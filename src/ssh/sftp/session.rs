@@ -67,7 +67,7 @@ impl Session {
         raw.set_timeout(NO_TIMEOUT_SECONDS);
         let mut asked = Instant::now();
         let Ok(protocol::Version { extensions, .. }) = raw.init().await else {
-            return unavailable(slot, None).await;
+            return unavailable(slot, None);
         };
         let mut chunk = SAFE_CHUNK;
         if extensions.contains_key(russh_sftp::extensions::LIMITS) {

@@ -60,7 +60,7 @@ impl Session {
         loop {
             match pipe.next().await {
                 Message::Accepted => return Self::over(pipe.into_stream(), slot, true).await,
-                Message::Closed => return unavailable(slot, Some(pipe)).await,
+                Message::Closed => return unavailable(slot, Some(pipe)),
                 _ => {}
             }
         }
@@ -79,7 +79,7 @@ impl Session {
                 slot.close(pipe);
                 Ok(Started::WrongPassword)
             }
-            None => unavailable(slot, Some(pipe)).await,
+            None => unavailable(slot, Some(pipe)),
         }
     }
 
@@ -94,8 +94,8 @@ impl Session {
 }
 
 /// Tells a host that lacks this way from one that had no room, or has gone.
-pub(super) async fn unavailable(mut slot: Slot, pipe: Option<Pipe>) -> Result<Started> {
-    let started = match slot.was_refused().await {
+pub(super) fn unavailable(mut slot: Slot, pipe: Option<Pipe>) -> Result<Started> {
+    let started = match slot.was_refused() {
         true => Ok(Started::NoRoom),
         false if slot.is_usable() => Ok(Started::Unavailable),
         false => Err(Code::SshConnectionFailed.error("the connection was lost while SFTP started")),
@@ -113,7 +113,7 @@ pub fn no_sftp(cause: Option<Error>) -> Error {
 
 pub fn sudo_refusal() -> Error {
     Code::SudoRefused.error("sudo did not start sftp-server, which file tools need under sudo").hint(
-        "The host's sudoers has to allow sftp-server, with NOPASSWD or a correct sudo_password. That equals root.",
+        "The host has to have sftp-server, and its sudoers has to allow it, with NOPASSWD or a correct sudo_password. That equals root.",
     )
 }
 

@@ -88,7 +88,7 @@ impl Client {
     }
 
     pub fn reply(&mut self, id: u64) -> Reply {
-        Reply::of(&self.response(id)["result"])
+        Reply::in_response(&self.response(id))
     }
 
     pub fn call(&mut self, tool: &str, args: Value) -> Reply {
@@ -150,6 +150,14 @@ impl Reply {
     pub fn of(result: &Value) -> Self {
         let text = result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}")).to_owned();
         Self { fields: result["structuredContent"].clone(), text, is_error: result["isError"] == true }
+    }
+
+    /// A tool that does not exist is an error of the protocol, which carries the same fields.
+    pub fn in_response(response: &Value) -> Self {
+        match response.get("error") {
+            Some(error) => Self { fields: error["data"].clone(), text: error["message"].to_string(), is_error: true },
+            None => Self::of(&response["result"]),
+        }
     }
 
     /// A text field, or nothing.

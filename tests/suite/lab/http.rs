@@ -159,7 +159,7 @@ impl HttpClient {
     pub fn call(&mut self, tool: &str, args: Value) -> Reply {
         let answer = self.request("tools/call", json!({"name": tool, "arguments": args}));
         assert_eq!(answer.status, 200, "{}", answer.text);
-        Reply::of(&answer.json()["result"])
+        Reply::in_response(&answer.json())
     }
 
     pub fn run(&mut self, command: &str) -> Reply {

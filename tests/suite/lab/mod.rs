@@ -3,6 +3,7 @@
 mod client;
 mod host;
 mod http;
+pub mod labelled;
 pub mod link;
 mod postgres;
 mod relay;

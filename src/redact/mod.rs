@@ -1,9 +1,17 @@
 //! Keeps secrets out of results and the log. Best effort: denied paths are the control.
 
-use std::borrow::Cow;
-use std::ops::Range;
-use std::sync::LazyLock;
+mod colour;
+mod keys;
+mod names;
+mod settings;
+mod shapes;
+mod values;
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, MatchKind};
 use parking_lot::RwLock;
 use regex::bytes::{Regex, RegexBuilder};
 use secrecy::{ExposeSecret, SecretString};
@@ -17,61 +25,33 @@ pub const MARGIN: usize = 8 * 1024;
 /// Hiding anything shorter would garble all output and give the secret away by what is missing.
 const SHORTEST_SECRET: usize = 4;
 
-/// Each secret that is looked for again costs a pass over the text.
+/// How many of an old text's secrets are looked for in the new one, and in how many places.
 const MAX_CARRIED: usize = 1000;
+const MAX_FOUND: usize = 500_000;
 
-macro_rules! secret_names {
-    () => {
-        r"(?i)(?:password|(?:^|[^/])passwd|passphrase|secret|token|api[_-]?key|(?:secret|access|private)[_-]key)"
-    };
+/// Where secrets lie in a text, each with its kind.
+type Found = Vec<(Range<usize>, &'static str)>;
+
+/// A regex over bytes, compiled where it is first needed.
+macro_rules! built_in_regex {
+    ($pattern:expr) => {{
+        static COMPILED: std::sync::OnceLock<::regex::bytes::Regex> = std::sync::OnceLock::new();
+        COMPILED.get_or_init(|| $crate::redact::compile($pattern))
+    }};
 }
+use built_in_regex as pattern;
 
-/// How each token of `SHAPES` starts, and a URL that may hold a password.
-const OPENINGS: &str =
-    r"(?-u)(?:\b(?:AKIA|ASIA|gh[pousr]_|github_pat_|glpat-|xox.-|[sr]k[_-]|AIza|npm_|sshgate_|hvs\.|eyJ)|://)";
-
-/// Where a shape has groups, only the group that took part is hidden.
-const SHAPES: [(&str, &str); 5] = [
-    (
-        "private-key",
-        concat!(
-            r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|\z)",
-            r"|(?:[A-Za-z0-9+/=]+\r?\n)+-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----",
-        ),
-    ),
-    (
-        "token",
-        concat!(
-            r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}",
-            r"|xox[abeprs]-[\w-]{10,}|[sr]k_(?:live|test)_\w{16,}|sk-[\w-]{32,}|AIza[\w-]{35}|npm_\w{36}",
-            r"|sshgate_[0-9a-f]{64}|hvs\.[\w-]{24,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)",
-        ),
-    ),
-    ("token", r#"(?i)authorization["']?[:=] *["']?(?:bearer|basic|token) +([\w.~+/=-]{8,})"#),
-    ("password", r"://[^\s:/@]*:([^\s/@]+)@"),
-    (
-        "password",
-        concat!(
-            secret_names!(),
-            r#"(?:["']?[ \t]*=>?|["'][ \t]*:|:[ \t])[ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'=]\S*))"#,
-        ),
-    ),
-];
-
-static BUILT_IN: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
-    let compile = |shape| RegexBuilder::new(shape).unicode(false).build();
-    SHAPES.iter().map(|(kind, shape)| (*kind, compile(shape).expect("the shapes are valid"))).collect()
-});
+fn compile(pattern: &str) -> Regex {
+    RegexBuilder::new(pattern).unicode(false).build().expect("the tests compile every pattern")
+}
 
 /// Whether a field of this name would be taken for a password if it were written as `name = value`.
 pub fn names_a_secret(name: &str) -> bool {
-    static ENDING: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(concat!("(?-u)", secret_names!(), "$")).expect("valid"));
-    !name.starts_with('/') && ENDING.is_match(name.as_bytes())
+    !name.starts_with('/') && name.len() < 200 && names::hint(name) > Some(names::Hint::Weak)
 }
 
 pub fn warm_up() {
-    LazyLock::force(&BUILT_IN);
+    Redactor::default().text("a password = b1 https://c");
 }
 
 #[derive(Default)]
@@ -101,19 +81,22 @@ impl Redactor {
     /// For an agent's own text: hides only what looks like secret material, so that dressing code as a
     /// key or a password does not keep it out of the log.
     pub fn narrowly<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Za-z0-9+/=]{20,}").expect("valid"));
         let bytes = text.as_bytes();
         let mut found = Vec::new();
         for (span, kind) in self.find(bytes) {
             let inside = &bytes[span.clone()];
             match kind {
                 "private-key" => found.extend(
-                    KEY_MATERIAL.find_iter(inside).map(|hit| (span.start + hit.start()..span.start + hit.end(), kind)),
+                    pattern!("[A-Za-z0-9+/=]{20,}")
+                        .find_iter(inside)
+                        .map(|hit| (span.start + hit.start()..span.start + hit.end(), kind)),
                 ),
                 "password" => {
                     let length = inside.iter().position(|byte| b" \t`(;|&<>".contains(byte)).unwrap_or(inside.len());
                     found.extend((length > 0).then_some((span.start..span.start + length, kind)));
                 }
+                // An agent could hide any code behind enough names.
+                "unchecked" => {}
                 _ => found.push((span, kind)),
             }
         }
@@ -123,12 +106,19 @@ impl Redactor {
     /// Redacts a changed text, in which what was secret before stays so even if it no longer looks it.
     pub fn after_change<'a>(&self, old: &[u8], new: &'a [u8]) -> Cow<'a, [u8]> {
         let mut found = self.find(new);
-        let earlier = self
-            .find(old)
-            .into_iter()
-            .flat_map(|(span, kind)| old[span].split(|byte| *byte == b'\n').map(move |line| (line, kind)));
-        for (secret, kind) in earlier.filter(|(secret, _)| secret.len() >= SHORTEST_SECRET).take(MAX_CARRIED) {
-            found.extend(memchr::memmem::find_iter(new, secret).map(|start| (start..start + secret.len(), kind)));
+        let lines =
+            |(span, kind): (Range<usize>, _)| old[span].split(|byte| *byte == b'\n').map(move |line| (line, kind));
+        let earlier = self.find(old).into_iter().flat_map(lines).filter(|(secret, _)| secret.len() >= SHORTEST_SECRET);
+        let earlier: Vec<_> = earlier.take(MAX_CARRIED).collect::<BTreeSet<_>>().into_iter().collect();
+        let searcher = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(earlier.iter().map(|it| &it.0[..it.0.len().min(MARGIN)]));
+        for again in searcher.iter().flat_map(|searcher| searcher.find_iter(new)) {
+            if found.len() > MAX_FOUND {
+                found.push((again.start()..new.len(), "unchecked"));
+                break;
+            }
+            found.push((again.range(), earlier[again.pattern()].1));
         }
         hide(new, 0..new.len(), found)
     }
@@ -175,12 +165,11 @@ impl Redactor {
 
     /// How much of a stream that is still growing can be shown: not an end that may turn out to start a secret.
     pub fn settled(&self, bytes: &[u8]) -> usize {
-        static OPENING: LazyLock<Regex> = LazyLock::new(|| Regex::new(OPENINGS).expect("valid"));
         let word = bytes.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
         let word = word.max(bytes.len().saturating_sub(MARGIN / 2));
-        let mut end = match OPENING.find(&bytes[word..]) {
+        let mut end = match shapes::opening(&bytes[word..]) {
             _ if !self.patterns.read().is_empty() => word,
-            Some(opening) => word + opening.start(),
+            Some(opening) => word + opening,
             None => bytes.len(),
         };
         for secret in self.secrets.read().iter().map(|secret| secret.expose_secret().as_bytes()) {
@@ -195,7 +184,17 @@ impl Redactor {
         hide(bytes, window, self.find(bytes))
     }
 
-    fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &'static str)> {
+    /// Where the secrets lie. They may overlap.
+    pub fn spans(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.find(bytes).into_iter().map(|(span, _)| span)
+    }
+
+    fn find(&self, bytes: &[u8]) -> Found {
+        let Some(plain) = colour::Plain::of(bytes) else { return self.find_in_plain(bytes) };
+        self.find_in_plain(&plain.bytes).iter().map(|(span, kind)| (plain.in_original(span), *kind)).collect()
+    }
+
+    fn find_in_plain(&self, bytes: &[u8]) -> Found {
         let mut found = Vec::new();
         for secret in self.secrets.read().iter() {
             let secret = secret.expose_secret().as_bytes();
@@ -205,12 +204,10 @@ impl Redactor {
         for pattern in self.patterns.read().iter() {
             found.extend(pattern.find_iter(bytes).map(|hit| (hit.range(), "pattern")));
         }
-        for (kind, shape) in BUILT_IN.iter().filter(|(_, shape)| shape.is_match(bytes)) {
-            let hits = shape.captures_iter(bytes).filter_map(|groups| groups.iter().flatten().last());
-            let fresh = hits.filter(|hit| !hit.as_bytes().starts_with(MARKER.as_bytes()));
-            found.extend(fresh.map(|hit| (hit.range(), *kind)));
-        }
-        found.retain(|(span, _)| !span.is_empty());
+        keys::find(bytes, &mut found);
+        shapes::find(bytes, &mut found);
+        settings::find(bytes, &mut found);
+        found.retain(|(span, _)| !span.is_empty() && !bytes[span.start..].starts_with(MARKER.as_bytes()));
         found
     }
 }
