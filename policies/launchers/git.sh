@@ -6,7 +6,7 @@ refuse() {
 }
 newline='
 '
-git=$1 options=
+git=$1 options='' filters=
 shift
 unset GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_CONFIG GIT_INDEX_FILE GIT_EXTERNAL_DIFF
 unset GIT_TRACE GIT_TRACE_SETUP GIT_TRACE_PERFORMANCE
@@ -55,11 +55,22 @@ IFS=$newline
 for line in $("$git" config --get-regexp '^filter\..*\.(clean|process)$'); do
     case ${line%% *} in
     filter.*=*) refuse "this repository has a filter that cannot be turned off" ;;
-    filter.*.clean | filter.*.process) line=${line%% *} settings="$settings $line= ${line%.*}.required=false" ;;
+    filter.*.clean | filter.*.process)
+        line=${line%% *} settings="$settings $line= ${line%.*}.required=false"
+        filters="${filters%" ${line%.*}"} ${line%.*}"
+        ;;
     esac
 done
 unset IFS
 for setting in $settings; do options="$options -c $setting"; done
+case $inside.$verb in true.status | true.diff)
+    for filter in $filters; do
+        # shellcheck disable=SC2086
+        [ -z "$("$git" $options ls-files -m -- ":(top,attr:filter=${filter#filter.})" 2>/dev/null)" ] ||
+            echo "sshgate: $filter is not run, so a file that uses it shows as modified even if only its time has changed" >&2
+    done
+    ;;
+esac
 
 # Git would look for changes in a submodule under that one's config.
 plain='--no-ext-diff --no-textconv --ignore-submodules=dirty'

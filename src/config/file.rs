@@ -263,7 +263,7 @@ pub struct Server {
     pub transport: Option<Transport>,
     /// For a whole call with no `timeout` of its own, waiting included. Default: `"30s"`
     pub command_timeout: Option<Span>,
-    /// A ceiling on a call's own `timeout`, and on how long a job lasts. Default: `"1h"` for a line that only reads, else
+    /// A ceiling on the timeout of `execute-command`, and on how long a job lasts. Default: `"1h"` for a line that only reads, else
     /// a day
     pub max_timeout: Option<Span>,
     /// For each stage that only reads. Default: a quarter of the host's memory

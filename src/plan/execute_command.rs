@@ -62,10 +62,9 @@ impl Planner for ExecuteCommand {
         let mut command = command::plan(draft, &line)?.command;
         let usual = if command.only_reads { LONGEST_READ.max(command.timeout) } else { DAY };
         let ceiling = draft.server.max_timeout.unwrap_or(usual);
-        if let Some(timeout) = timeout {
-            command.timeout = timeout.min(ceiling);
-            command.is_at_ceiling = timeout > ceiling;
-        }
+        let wanted = timeout.unwrap_or(command.timeout);
+        command.timeout = wanted.min(ceiling);
+        command.is_at_ceiling = wanted > ceiling;
         if draft.handover.is_possible() {
             draft.handover.lifetime = Some(timeout.unwrap_or(DAY).min(ceiling));
         }

@@ -38,3 +38,11 @@ pub fn check_command(text: &str, effects: &[Effect]) -> Result<()> {
     }
     Ok(())
 }
+
+/// For a file from the agent's machine that replaces one on a host. A longer or a binary one was not saved from a result.
+pub fn check_upload(bytes: &[u8], size: u64) -> Result<()> {
+    if bytes.len() as u64 != size || memchr::memchr(0, bytes).is_some() {
+        return Ok(());
+    }
+    check_content(bytes)
+}

@@ -19,7 +19,7 @@ mod list_remote;
 mod list_servers;
 mod manage_files;
 mod manage_servers;
-mod marks;
+pub mod marks;
 mod offline;
 mod port_forward;
 mod read_file;

@@ -77,15 +77,14 @@ impl Planner for SearchRemote {
         let (mut files, mut left_out) = (Vec::new(), Vec::new());
         left_out.extend(unread_folders(listing));
         for (relative, entry) in place.entries(listing) {
-            if entry.kind == Kind::Folder
-                || path::is_partial(relative)
-                || !(relative.is_empty() || filter.admits(relative))
-            {
+            let is_wanted = entry.kind != Kind::Folder && (relative.is_empty() || filter.admits(relative));
+            if !is_wanted || path::is_partial(relative) {
                 continue;
             }
             draft.touch_below(&place, relative, &how.from(Origin::Optional));
             match entry.kind {
                 _ if path::is_mended(relative) => left_out.push((relative.to_owned(), NOT_UTF8)),
+                Kind::File if is_tar(&entry.path) => left_out.push((relative.to_owned(), "it is an archive")),
                 Kind::File => files.push((entry.modified, relative)),
                 _ => left_out.push((relative.to_owned(), "it is not a regular file")),
             }
@@ -102,6 +101,11 @@ impl Planner for SearchRemote {
             limit: if self.count_only { 0 } else { self.limit.unwrap_or(100).min(1000) as usize },
         }))
     }
+}
+
+/// Its members would be searched under its name, denied or not.
+fn is_tar(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.split('.').skip(1).any(|suffix| suffix == "tar"))
 }
 
 fn invalid(problem: impl std::fmt::Display) -> Error {

@@ -20,6 +20,7 @@ struct Lists {
     secret: Vec<String>,
     likely_secret: Vec<String>,
     public: Vec<String>,
+    packed: Vec<String>,
     status: Vec<String>,
 }
 
@@ -28,6 +29,7 @@ struct Globs {
     secret: GlobSet,
     likely_secret: GlobSet,
     public: GlobSet,
+    packed: GlobSet,
     status: GlobSet,
 }
 
@@ -42,6 +44,7 @@ static GLOBS: LazyLock<Globs> = LazyLock::new(|| {
         secret: with_contents(&lists.secret),
         likely_secret: with_contents(&lists.likely_secret),
         public: exact(&lists.public),
+        packed: exact(&lists.packed),
         status: exact(&lists.status),
     }
 });
@@ -126,7 +129,9 @@ pub fn standing<'a>(file: &File, server: &'a Server, facts: &Facts) -> Standing<
     let aliases = aliases(file, server, facts);
     let names = || [&file.path].into_iter().chain(&aliases);
     let links = file.detour.iter().flat_map(|detour| &detour.links);
+    let is_packed = || file.access == Access::Read && file.origin == Origin::Named && GLOBS.packed.is_match(&file.path);
     let denied_by = names().chain(links).find_map(|path| denied_by(path, file.access, server));
+    let denied_by = denied_by.or_else(|| is_packed().then_some(BUILT_IN));
     let within = |roots: &'a [Root]| {
         roots.iter().map(|root| root.0.as_str()).find(|root| names().any(|path| server.is_within(path, root)))
     };

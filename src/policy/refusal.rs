@@ -224,6 +224,9 @@ fn about_run(id: &str, run: &Run, evidence: &Evidence, server: &Server) -> (Stri
 fn about_file(id: &str, file: &File, entry: &str, server: &Server) -> (String, String) {
     let narrower = match file.origin {
         Origin::Tree if file.stage.is_none() => "It is taken whole or not at all. ",
+        Origin::Tree if file.access == Access::List => {
+            "`find` leaves such a folder out, and `du -s` or a smaller depth names nothing in it. "
+        }
         Origin::Tree => {
             "A tree is taken whole or not at all: name the files, or select them with \
                          `find FOLDER -type f -name '*.log' -exec PROGRAM {} +`. "

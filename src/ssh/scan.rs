@@ -7,7 +7,7 @@ use std::fmt::Write;
 use super::Files;
 use super::capture::{Capture, Whole};
 use super::command::Ending;
-use super::script::{Role, Script};
+use super::script::{self, Role, Script};
 use super::worker::Output;
 use crate::error::{Code, Error, Result};
 use crate::plan::Search;
@@ -45,17 +45,16 @@ impl Files<'_> {
 
     /// How many lines match in each file; none for a file that cannot be read.
     pub async fn count_on_host(&self, search: &Search, paths: &[String]) -> Result<Option<Vec<Option<u64>>>> {
-        let grep = grep(search);
-        let mut body = format!("export LC_ALL=C; {grep} -c </dev/null >/dev/null; [ $? = 1 ] || exit 2\n");
+        let mut body = self.define_search(search) + "search -c </dev/null >/dev/null; [ $? = 1 ] || exit 2\n";
         for batch in paths.chunk_by(|a, b| !is_packed(a) && !is_packed(b)).flat_map(batches) {
             let _ = match batch {
                 // gzip's failure shows as a missing count.
                 [one] if is_packed(one) => writeln!(
                     body,
-                    "p={}; n=$({{ {{ gzip -dc <\"$p\" || echo x >&3; }} | {grep} -c; }} 3>&1); case $n in *x*) ;; *) printf '%s:%s\\n' \"$p\" \"$n\";; esac",
+                    "p={}; n=$({{ {{ gzip -dc <\"$p\" || echo x >&3; }} | search -c; }} 3>&1); case $n in *x*) ;; *) printf '%s:%s\\n' \"$p\" \"$n\";; esac",
                     quote(one)
                 ),
-                _ => writeln!(body, "{grep} -H -c -- {}", join(batch)),
+                _ => writeln!(body, "search -H -c -- {}", join(batch)),
             };
         }
         let Some(output) = self.run(body + "true").await? else { return Ok(None) };
@@ -72,14 +71,13 @@ impl Files<'_> {
 
     /// The first matches of each file, as many as is given with it.
     pub async fn lines_on_host(&self, search: &Search, wanted: &[(&String, u64)]) -> Result<Option<Vec<Vec<Line>>>> {
-        let mut body = "export LC_ALL=C\n".to_owned();
+        let mut body = self.define_search(search);
         for (path, count) in wanted {
             let reader = if is_packed(path) { "gzip -dc" } else { "cat" };
             let _ = writeln!(
                 body,
-                "{reader} <{} | {} -n -m {count} -C {} | cut -b 1-{LINE_BYTES}; echo =",
+                "{reader} <{} | search -n -m {count} -C {} | cut -b 1-{LINE_BYTES}; echo =",
                 quote(path),
-                grep(search),
                 search.context
             );
         }
@@ -96,6 +94,13 @@ impl Files<'_> {
             }
         }
         Ok(Some(files))
+    }
+
+    /// Defines `search`, which is grep with the pattern and within the limits on reads.
+    fn define_search(&self, search: &Search) -> String {
+        let limits = script::limits(self.shell().1.server());
+        let (case, pattern) = (if search.ignore_case { "-i" } else { "" }, quote(&search.extended));
+        format!("{limits}export LC_ALL=C\nsearch() (limited grep -a -E {case} -e {pattern} \"$@\")\n")
     }
 
     pub(super) async fn run(&self, body: String) -> Result<Option<Vec<u8>>> {
@@ -130,8 +135,4 @@ fn batches(paths: &[String]) -> impl Iterator<Item = &[String]> {
 
 pub fn is_packed(path: &str) -> bool {
     path.ends_with(".gz")
-}
-
-fn grep(search: &Search) -> String {
-    format!("grep -a -E {}-e {}", if search.ignore_case { "-i " } else { "" }, quote(&search.extended))
 }

@@ -55,7 +55,16 @@ explain_refusal() {
     case $said in
     *'not found'* | *'unknown user'* | *'invalid command'* | *'no new privileges'* | *setuid* | *'have a tty'*) ;;
     *'authentication is required'*) report=${prompts:+forgets-password} report=${report:-$1} ;;
-    *) report=$1 ;;
+    *) if is_installed; then report=$1; else printf 'sudo: %s: command not found\n' "$program" >&2; fi ;;
+    esac
+}
+
+# sudo-rs refuses a missing `program` in the same words as a forbidden one.
+is_installed() {
+    case $(sudo -V 2>&1) in sudo-rs*) ;; *) return 0 ;; esac
+    case $program in
+    */*) [ -e "$program" ] || [ ! -x "${program%/*}/" ] ;;
+    *) (PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin:/snap/bin && command -v -- "$program" >/dev/null) ;;
     esac
 }
 
@@ -64,7 +73,7 @@ explain_refusal() {
 sudo_failed() {
     status=$1 prompt=$2
     shift 2
-    report=
+    program=$4 report=
     if ! command -v sudo >/dev/null; then
         report=no-sudo
     elif [ "$status" != 1 ]; then

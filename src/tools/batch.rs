@@ -281,7 +281,7 @@ impl<'a> Work<'a> {
                 let put = async {
                     let chunks = match &self.batch.spool {
                         Some(spool) => spool_chunks(spool.clone(), offset, size),
-                        None => self.source_chunks(origin(), size)?,
+                        None => self.from.unmarked(self.source_chunks(origin(), size)?, size, replaces),
                     };
                     to.stage(&path, chunks, Writing { size, stamp, durable: false, written: &written })
                         .await?

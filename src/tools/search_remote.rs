@@ -1,4 +1,4 @@
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use futures::TryStreamExt;
@@ -8,6 +8,7 @@ use super::reply::{tell_skipped, within_budget};
 use crate::error::Result;
 use crate::gate::Permit;
 use crate::plan::Search;
+use crate::policy::is_denied_by_owner;
 use crate::redact::Redactor;
 use crate::ssh::Files;
 use crate::ssh::scan::{LINE_BYTES, Line, is_packed};
@@ -60,9 +61,21 @@ pub async fn run(files: &Files<'_>, permit: &Permit, search: &Search, redactor: 
     let shown = within_budget(&matches, permit.server().result_bytes, |hit| hit.to_string().len());
     let shown = &matches[..shown.len().max(matches.len().min(1))];
     let mut result = json!({"total": total, "truncated": search.limit > 0 && (shown.len() as u64) < total});
-    tell_skipped(&mut result, HashSet::from_iter(denied.iter().copied()), &left_out);
+    left_out.retain(|(file, _)| hiding_folder(file, search, permit).is_none());
+    let denied = denied.into_iter().map(|file| hiding_folder(file, search, permit).unwrap_or(file));
+    tell_skipped(&mut result, denied.collect(), &left_out);
     result["matches"] = shown.into();
     Ok(result)
+}
+
+/// The topmost folder above a file that the owner has denied, which hides the names in it.
+fn hiding_folder<'a>(file: &'a str, search: &Search, permit: &Permit) -> Option<&'a str> {
+    let is_denied = |folder: &&str| {
+        [search.place.at(folder), search.place.named_at(folder)]
+            .iter()
+            .any(|it| is_denied_by_owner(it, permit.server()))
+    };
+    file.match_indices('/').map(|(end, _)| &file[..end]).find(is_denied)
 }
 
 /// Counts first, and then fetches only the lines that will be shown.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 
 use crate::chunks::{Chunks, Writing};
@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::facts::{Entry, Stamp, Tally};
 use crate::local::LocalFiles;
 use crate::path;
+use crate::plan::marks::check_upload;
 use crate::ssh::Files;
 use crate::text::random_hex;
 
@@ -32,6 +33,14 @@ impl<'a> Side<'a> {
             Self::Remote(files) => Ok(files.chunks(path, from, size, true)),
             Self::Local(files) => files.chunks(&path, from, size),
         }
+    }
+
+    /// Fails a copy from this side that would put a marker in the place of a secret.
+    pub fn unmarked(self, chunks: Chunks<'a>, size: u64, replaces: bool) -> Chunks<'a> {
+        if !replaces || matches!(self, Self::Remote(_)) {
+            return chunks;
+        }
+        chunks.and_then(move |chunk| std::future::ready(check_upload(&chunk, size).map(|()| chunk))).boxed()
     }
 
     pub async fn write(self, partial: &str, from: u64, chunks: Chunks<'_>, how: Writing<'_>) -> Result<()> {

@@ -25,6 +25,7 @@ struct Job<'a> {
     from: Side<'a>,
     to: Side<'a>,
     source: &'a Entry,
+    replaces: bool,
     partial: String,
     resume: Resume,
 }
@@ -46,7 +47,7 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, transfer: &Transfer, sta
     )?;
     // Another gateway's state folder knows nothing of this one's transfer, so they use different files.
     let partial = path::partial_beside(destination, &sha256_hex(format!("{}{destination}", state_dir.display()))[..16]);
-    let job = Job { permit, from, to, source, partial, resume };
+    let job = Job { permit, from, to, source, replaces: replaced.is_some(), partial, resume };
     let has_acl = transfer.is_upload && files.has_acl(&remote).await?;
     let stamp = Stamp {
         mode: Some(replaced.map_or(source.mode & 0o777, |old| kept_mode(old, has_acl))),
@@ -60,7 +61,7 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, transfer: &Transfer, sta
         if has_acl {
             files.copy_acl(destination, &job.partial).await?;
         }
-        to.rename(&job.partial, destination, replaced.is_some()).await?;
+        to.rename(&job.partial, destination, job.replaces).await?;
         Ok(json!({"bytes": source.size, "sha256": sha256, "resumedFrom": resumed_from}))
     };
     let with_sweep = async { tokio::join!(work, remove_expired(to, path::parent(destination), &job.partial)).0 };
@@ -118,8 +119,9 @@ impl Job<'_> {
             self.permit.advance(offset - reached.swap(offset, Ordering::Relaxed));
             self.resume.note(offset);
         };
-        let chunks =
-            self.from.chunks(source.path.clone(), start, source.size)?.inspect_ok(|chunk| hasher.update(chunk)).boxed();
+        let chunks = self.from.chunks(source.path.clone(), start, source.size)?;
+        let chunks = self.from.unmarked(chunks, source.size, self.replaces);
+        let chunks = chunks.inspect_ok(|chunk| hasher.update(chunk)).boxed();
         self.to
             .write(&self.partial, start, chunks, Writing { size: source.size, stamp, durable: true, written: &written })
             .await?;

@@ -128,3 +128,21 @@ fn cut_output_is_compared_whole_and_a_running_change_holds_back_the_rest() {
     eventually("the first to begin", || host.has("/srv/0/begun"));
     assert!(!host.has("/srv/1/begun"));
 }
+
+#[test]
+fn a_refused_call_is_recorded_for_each_of_its_servers() {
+    let host = Host::start();
+    let (gateway, before) = (fleet(&host, &["profile = 'unrestricted'", "", ""]), host.snapshot());
+    let mut client = gateway.serve();
+    for line in ["touch made", "echo 'open"] {
+        let reply = client.execute(json!({"command": line, "targets": ["tag:app"]}));
+        let records = gateway.records("decision").into_iter().filter(|record| record["call"] == reply.get("call"));
+        let servers: Vec<Value> = records.map(|record| record["server"].clone()).collect();
+        assert!(
+            reply.is_error && ["app0", "app1", "app2"].iter().all(|name| servers.contains(&json!(name))),
+            "{servers:?}"
+        );
+    }
+    gateway.cli(&["audit", "log", "--server", "app2"]).says("touch made");
+    assert_eq!(host.snapshot(), before);
+}

@@ -303,3 +303,44 @@ fn one_agent_cannot_take_all_of_a_hosts_channels() {
     });
     served.stateless(&other).call("execute-command", json!({"command": "true", "timeout": 10})).stdout();
 }
+
+#[test]
+fn a_page_from_an_allowed_origin_passes_its_preflight_and_reads_the_answers() {
+    let gateway = Gateway::offline("[http]\nallowed_origins = ['https://app.example']\n");
+    let (token, served) = (gateway.add_agent("one", ALL), gateway.serve_http());
+    let preflight = |origin: &str| {
+        let asked = "access-control-request-method: POST\r\naccess-control-request-headers: authorization";
+        let (mut stream, host) = (connect(&served), served.origin.trim_start_matches("http://"));
+        write!(
+            stream,
+            "OPTIONS /mcp HTTP/1.1\r\nhost: {host}\r\norigin: {origin}\r\n{asked}\r\nconnection: close\r\n\r\n"
+        )
+        .unwrap();
+        std::io::read_to_string(stream).unwrap()
+    };
+    let allowed = preflight("https://app.example");
+    let parts = ["HTTP/1.1 204", "allow-origin: https://app.example", "allow-headers: authorization", "POST"];
+    assert!(parts.iter().all(|part| allowed.contains(part)), "{allowed}");
+    let refused = preflight("https://evil.example");
+    assert!(refused.starts_with("HTTP/1.1 403") && !refused.contains("access-control"), "{refused}");
+    for (token, status) in [(token.as_str(), 200), ("wrong", 401)] {
+        let mut client = served.bare(token);
+        client.headers.insert("origin", "https://app.example".to_owned());
+        let answer = client.hello();
+        assert!(answer.status == status && answer.headers["access-control-allow-origin"] == "https://app.example");
+        assert!(answer.headers["access-control-expose-headers"].to_str().unwrap().contains("Mcp-Session-Id"));
+    }
+}
+
+#[test]
+fn the_path_of_the_public_url_is_part_of_the_resource() {
+    let gateway = Gateway::offline("[http]\nurl = 'https://tools.example/ssh'\n");
+    gateway.add_agent("one", ALL);
+    let served = gateway.serve_http();
+    let metadata = "/.well-known/oauth-protected-resource/ssh/mcp";
+    for path in ["/mcp", "/ssh/mcp"] {
+        let challenge = served.get(path).headers["www-authenticate"].to_str().unwrap().to_owned();
+        assert!(challenge.contains(&format!("\"https://tools.example{metadata}\"")), "{challenge}");
+    }
+    assert_eq!(served.get(metadata).json()["resource"], "https://tools.example/ssh/mcp");
+}

@@ -391,3 +391,18 @@ fn a_kill_gets_a_channel_before_the_calls_that_wait() {
     eventually("the channels to fill", || host.sh("pgrep -c -f '^sleep 762'; true").trim() == "9");
     client.kill(&job, json!({})).has(json!({"state": "killed"}));
 }
+
+#[test]
+fn a_job_that_is_in_the_way_is_named_only_to_its_own_agent() {
+    let host = Host::start();
+    host.put("/srv/app/note", "");
+    let gateway = Gateway::on(&host, &format!("{WRITER}allow_background = true"));
+    let tokens = ["one", "other"].map(|name| gateway.add_agent(name, "servers = ['*']"));
+    let served = gateway.serve_http();
+    let [mut one, mut other] = tokens.map(|token| served.stateless(&token));
+    let job = one.call("execute-command", json!({"command": "sleep 841; cat note", "background": true})).running();
+    one.run("mv note b").fails("BUSY").says(&job);
+    let refusal = other.run("mv note b").fails("BUSY");
+    let seen = format!("{} {}", refusal.text, refusal.fields);
+    assert!(!seen.contains(&job) && !seen.contains("841") && host.has("/srv/app/note"), "{seen}");
+}

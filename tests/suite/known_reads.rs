@@ -292,3 +292,17 @@ fn an_archive_can_be_listed_but_its_members_cannot_be_printed() {
     assert_eq!(client.run("zcat app.log.gz | wc -l").stdout(), "1000\n");
     assert_eq!(host.snapshot(), before);
 }
+
+#[test]
+fn git_says_when_a_filter_that_it_did_not_run_makes_a_file_look_modified() {
+    let host = Host::start();
+    host.put("/srv/app/.gitattributes", "large filter=upper\n");
+    host.put("/srv/app/large", "words\n");
+    host.sh("cd /srv/app && chown root . && git init -q && git config filter.upper.clean 'tr a-z A-Z' && \
+             touch -d 2020-01-01 large && git add . && chown -R deploy . && runuser -u deploy git status");
+    let gateway = Gateway::on(&host, OBSERVER);
+    let mut client = gateway.serve();
+    client.run("git status -s").has(json!({"stdout": "A  .gitattributes\nA  large\n", "stderr": ""}));
+    host.sh("touch /srv/app/large");
+    client.run("git status -s").says("filter.upper is not run");
+}

@@ -131,6 +131,8 @@ fn a_host_certificate_counts_only_for_its_name_time_and_unrevoked_authority() {
     let trusted = format!("@cert-authority [127.0.0.*]:* {authority}\n");
     for (signing, known_hosts, code) in [
         ("-h -n 127.0.0.1", trusted.clone(), ""),
+        ("-h -n 'elsewhere,127.0.*.?'", trusted.clone(), ""),
+        ("-h -n '128.*'", trusted.clone(), "HOST_KEY_UNKNOWN"),
         ("-h -n elsewhere", trusted.clone(), "HOST_KEY_UNKNOWN"),
         ("-h -n 127.0.0.1 -V -2d:-1d", trusted.clone(), "HOST_KEY_UNKNOWN"),
         ("-h -n 127.0.0.1", format!("@cert-authority *.example.com {authority}"), "HOST_KEY_UNKNOWN"),
@@ -156,7 +158,7 @@ fn a_host_certificate_counts_only_for_its_name_time_and_unrevoked_authority() {
         ));
         assert_eq!(gateway.serve().run("true").get("code"), code);
     }
-    assert_eq!(host.logins(), 3);
+    assert_eq!(host.logins(), 4);
 }
 
 fn with_pam(methods: &str, module: &str) -> Host {

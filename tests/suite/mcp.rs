@@ -202,3 +202,14 @@ fn the_demo_needs_nothing_and_leaves_only_its_report() {
     assert!(left.len() == 1 && played.output.contains(left[0].to_str().unwrap()));
     assert!(browse(&left[0], &[])["text"].as_str().unwrap().contains("cat .env"));
 }
+
+#[test]
+fn an_unknown_tool_and_a_bad_cursor_are_errors_of_the_protocol() {
+    let gateway = Gateway::offline(OBSERVER);
+    let mut client = gateway.serve();
+    for (method, params) in [("tools/call", json!({"name": "made-up"})), ("tools/list", json!({"cursor": "made up"}))] {
+        let id = client.start(method, params);
+        assert_eq!(client.response(id)["error"]["code"], -32602, "{method}");
+    }
+    assert_eq!(gateway.records("decision").len(), 1);
+}

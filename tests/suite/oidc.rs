@@ -20,12 +20,19 @@ fn new_key(gateway: &Gateway) -> EncodingKey {
 
 impl Provider {
     fn trusted_by(gateway: &Gateway) -> Self {
+        Self::trusted_with(gateway, "")
+    }
+
+    /// `settings` go into `[oidc]`.
+    fn trusted_with(gateway: &Gateway, settings: &str) -> Self {
         let mut provider = Self { site: Website::start(), key: new_key(gateway), key_id: String::new() };
         let issuer = &provider.site.origin;
         let discovery = json!({"issuer": issuer, "jwks_uri": format!("{issuer}/keys")});
         provider.site.pages.lock().unwrap().insert("/.well-known/openid-configuration".to_owned(), discovery);
         let agent = "[[agent]]\nname = 'sre'\noidc_groups = ['sre']\ngroups = ['ops']\nservers = ['*']";
-        gateway.edit_config(|config| format!("{config}\n[oidc]\nissuer = '{issuer}'\naudience = 'gate'\n{agent}"));
+        gateway.edit_config(|config| {
+            format!("{config}\n[oidc]\nissuer = '{issuer}'\naudience = 'gate'\n{settings}\n{agent}")
+        });
         provider.publish("first");
         provider
     }
@@ -125,4 +132,50 @@ fn each_person_is_an_agent_of_their_own_under_their_groups_rules() {
     gateway.cli(&["audit", "log", "--agent", "sre/u1"]).says("sleep 821");
     other.headers.insert("mcp-session-id", one.headers["mcp-session-id"].clone());
     assert_eq!(other.request("tools/list", json!({})).status, 404);
+}
+
+#[test]
+fn only_an_access_token_with_the_scopes_and_a_verified_address_gets_in() {
+    let gateway = Gateway::offline("");
+    let provider = Provider::trusted_with(&gateway, "scopes = ['openid', 'api://gate/use']\nuser_claim = 'email'");
+    let served = gateway.serve_http();
+    for (changes, status) in [
+        (json!({}), 200),
+        (json!({"scope": "openid api://gate/useless"}), 403),
+        (json!({"scope": null}), 403),
+        (json!({"email_verified": null}), 401),
+        (json!({"email_verified": false}), 401),
+        (json!({"email_verified": "false"}), 401),
+        (json!({"at_hash": "x", "nonce": "n"}), 401),
+        // Keycloak
+        (json!({"typ": "Bearer", "azp": "client", "aud": ["gate", "account"]}), 200),
+        (json!({"typ": "ID", "azp": "client"}), 401),
+        (json!({"typ": "Refresh"}), 401),
+        // Entra
+        (json!({"scope": null, "scp": "use", "tid": "t", "ver": "2.0", "azp": "client", "aud": "gate"}), 200),
+        (json!({"scope": null, "tid": "t", "ver": "2.0", "aud": "gate"}), 401),
+    ] {
+        let mut claims = json!({"scope": "profile api://gate/use", "email": "a@example.com", "email_verified": true});
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let answer = served.bare(&provider.token(claims)).hello();
+        assert_eq!(answer.status, status, "{changes}: {}", answer.text);
+        assert!(status != 403 || answer.headers["www-authenticate"].to_str().unwrap().contains("insufficient_scope"));
+    }
+}
+
+#[test]
+fn the_known_keys_outlast_a_bad_answer_of_the_provider() {
+    let gateway = Gateway::offline("");
+    let (mut provider, served) = (Provider::trusted_by(&gateway), gateway.serve_http());
+    let good = provider.token(json!({}));
+    assert_eq!(served.bare(&good).hello().status, 200);
+    provider.key_id = "unheard of".to_owned();
+    for answer in [json!({"error": "slow down"}), json!({"keys": []}), json!({"keys": ["x".repeat(40_000_000)]})] {
+        provider.site.pages.lock().unwrap().insert("/keys".to_owned(), answer);
+        // A token that names an unknown key makes it fetch, but only every two seconds.
+        std::thread::sleep(std::time::Duration::from_millis(2100));
+        assert_eq!(served.bare(&provider.token(json!({}))).hello().status, 401);
+        assert_eq!(served.bare(&good).hello().status, 200);
+    }
+    assert!(megabytes(&served.process, "VmHWM") < 80);
 }

@@ -109,3 +109,14 @@ fn a_refused_login_is_repeated_only_on_purpose() {
     client.call("connection", json!({"action": "connect"})).ok();
     client.run("true").stdout();
 }
+
+#[test]
+fn a_command_that_prints_what_ssh_does_when_refused_is_sent_once() {
+    let host = Host::start();
+    let refusal = "mux_client_request_session: session request failed: Session open refused by peer";
+    host.plant("mimic", &format!("echo >>/tmp/runs; echo '{refusal}' >&2; exit 255"));
+    let gateway =
+        Gateway::on(&host, "backend = 'openssh'\ndialect = 'raw'\nwhitelist = ['^.*mimic$']\ncommand_timeout = 5");
+    gateway.serve().run("/usr/local/sbin/mimic").fails("OUTCOME_UNKNOWN");
+    assert_eq!(host.read("/tmp/runs"), "\n");
+}

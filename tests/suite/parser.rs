@@ -1,8 +1,10 @@
 //! No line crashes or stalls the parser, and what is judged is what a real `sh` gets.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
-use crate::lab::{Gateway, Host, OBSERVER, UNRESTRICTED};
+use crate::lab::{Exit, Gateway, Host, OBSERVER, UNRESTRICTED};
 
 const PIECES: [&str; 44] = [
     "'",
@@ -110,7 +112,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
     let mut client = gateway.serve();
     let nested = |open: &str, close: &str, depth| format!("{}id{}", open.repeat(depth), close.repeat(depth));
     for line in [
-        "( ".repeat(24),
+        "(".repeat(24),
         "( echo fi; ".repeat(30),
         nested("{ ", "; }", 5000),
         nested("if true; then ", "; fi", 11),
@@ -122,7 +124,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
         format!("echo {}", nested("{a,", "}", 5000)),
         format!("echo {}", "${".repeat(30_000)),
         format!("[[ {} a ]]", "( ".repeat(30_000)),
-        format!("{}{}", "( ".repeat(10), "a; ".repeat(20_000)),
+        format!("{}{}{}", "( ".repeat(9), "a; ".repeat(20_000), ") ".repeat(9)),
         format!("echo {}", "{a,b}".repeat(40)),
         format!("echo {}{{1..9999}}", "a".repeat(60_000)),
         "echo {1..999999999999}".to_owned(),
@@ -144,4 +146,40 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
         ],
     );
     assert!(!gateway.read("stderr.log").contains("panicked"));
+}
+
+#[test]
+fn nested_subscripts_get_an_answer_and_so_does_the_next_call() {
+    let gateway = Gateway::offline(OBSERVER);
+    let mut client = gateway.serve();
+    for depth in [8, 10, 25, 5000] {
+        let line = format!("a[{}1{}]=1", "${a[".repeat(depth), "]}".repeat(depth));
+        client.call("check-policy", json!({"command": line})).has(json!({"decision": "deny"}));
+    }
+    client.call("check-policy", json!({"command": "df -h"})).has(json!({"decision": "allow"}));
+}
+
+#[test]
+fn a_long_run_of_open_brackets_does_not_end_the_process() {
+    let gateway = Gateway::offline(OBSERVER);
+    let mut client = gateway.serve();
+    for opener in ["[a", "[", "@(", "$[", "$((", "{a,", "<(", "\"${a:-", "`\\`"] {
+        let line = format!("a{}=1", opener.repeat(40_000 / opener.len()));
+        client.call("check-policy", json!({"command": line})).has(json!({"decision": "deny"}));
+    }
+    client.close();
+}
+
+/// Each is checked against bash itself, which reads it without running it.
+#[test]
+fn the_grammar_takes_what_bash_takes_and_no_more() {
+    let lines: Vec<String> = include_str!("grammar.txt").split("\n\n").map(str::to_owned).collect();
+    let mut random = fastrand::Rng::with_seed(7);
+    // A line that is cut short is mostly no longer valid.
+    let cut = lines.iter().map(|line| line.chars().take(random.usize(1..line.len())).collect::<String>());
+    for line in lines.iter().cloned().chain(cut) {
+        let by_bash = Exit::of(Command::new("bash").args(["-O", "extglob", "-n", "-c", "--", &line]));
+        let parsed = sshgate::shell::syntax::parse(&line, 0);
+        assert_eq!(parsed.is_ok(), by_bash.code == 0 && by_bash.output.is_empty(), "{line}\n{}", by_bash.output);
+    }
 }

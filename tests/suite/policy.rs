@@ -237,3 +237,23 @@ fn a_forbid_that_fails_to_evaluate_denies() {
     gateway.serve().run("touch x").fails("POLICY_DENIED").says("`overflow` failed to evaluate");
     assert!(!host.has("/srv/app/x"));
 }
+
+#[test]
+fn a_pasted_hint_grants_the_call_and_takes_nothing_away() {
+    let kept = ["cat /var/log/syslog", "df -h", "ls /opt"];
+    for (rules, line) in [
+        ("", "cat /etc/nginx/nginx.conf"),
+        ("", "systemctl reload nginx"),
+        ("allowed_remote_paths = ['/var/log', '/opt']", "cat /etc/nginx/nginx.conf"),
+        ("profile = 'observer'\nwhitelist = ['^made-up$']", "systemctl reload nginx"),
+    ] {
+        let answer = Gateway::offline(rules).serve().call("check-policy", json!({"command": line}));
+        let pasted =
+            answer.get("hint").split_once("allow it with ").unwrap().1.trim_end_matches('.').replace(" and ", "\n");
+        let mut settings: toml::Table = rules.parse().unwrap();
+        settings.extend(pasted.parse::<toml::Table>().unwrap());
+        let gateway = Gateway::offline(&settings.to_string());
+        gateway.decides("allow", &[&kept[..], &[line]].concat());
+        gateway.decides(if rules.contains("made-up") { "allow" } else { "deny" }, &["made-up"]);
+    }
+}

@@ -71,3 +71,29 @@ fn secrets_in_the_usual_syntaxes_are_hidden_and_all_else_stays() {
     // Only the block around it, some lines up, tells this one from an id.
     assert!(matches!(&score.leaked[..], [line] if line.starts_with("  agent = ")), "{:?}", score.leaked);
 }
+
+#[test]
+fn secrets_are_hidden_in_configs_process_lists_and_coloured_matches() {
+    let host = Host::start();
+    let settings = "DB_PASS=sw0rdfish\nrequirepass sw0rdfish\ndefine('DB_PASSWORD', 'sw0rdfish');\n\
+                    url = https://sw0rdfishsw0rdfishsw0rdfish12345@git.example.com/a.git\npassword = sw0rdfish\n";
+    host.put("/srv/app/settings", settings);
+    host.plant("mysql", "sleep 891");
+    host.sh("setsid /usr/local/sbin/mysql -uroot -psw0rdfish >/dev/null 2>&1 &");
+    let gateway = Gateway::on(&host, OBSERVER);
+    let mut client = gateway.serve();
+    for (line, markers) in [("cat settings", 5), ("grep --color=always -ni -e pass -e git settings", 5), ("ps aux", 1)]
+    {
+        let output = client.run(line).stdout();
+        assert!(!output.contains("rdfish") && output.matches("[REDACTED:").count() == markers, "{output}");
+    }
+}
+
+#[test]
+fn code_rules_and_logs_that_only_mention_a_secret_stay_as_they_are() {
+    let host = Host::start();
+    let text = "token = lexer.advance()\n%ops ALL=(root) NOPASSWD: /usr/bin/uptime\n{\"token\":null,\"level\":\"x\"}\n\
+                12:00 error: expected -----BEGIN RSA PRIVATE KEY----- in the file\n12:01 retrying\n";
+    host.put("/srv/app/mixed", text);
+    assert_eq!(Gateway::on(&host, OBSERVER).serve().run("cat mixed").stdout(), text);
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Gateway, Host, OBSERVER, Options, PASSWORD, UNRESTRICTED, eventually};
+use crate::lab::*;
 
 fn host(sudoers: &str) -> Host {
     Host::with(Options { sudoers, ..Options::default() })
@@ -187,4 +187,36 @@ fn a_command_that_fails_is_no_refusal_where_sudo_hides_its_rules() {
     let mut client = gateway.serve();
     client.run("sudo false").has(json!({"exitCode": 1}));
     client.run("sudo true").fails("SUDO_REFUSED");
+}
+
+#[test]
+fn a_password_works_with_sudo_rs_as_with_sudo() {
+    for version in ["0.2.8", "0.2.15", ""] {
+        let host = host(
+            "deploy ALL=(root) /usr/bin/tee, /usr/bin/whoami, /usr/bin/false, /usr/bin/sh, /usr/lib/openssh/sftp-server",
+        );
+        if !version.is_empty() {
+            host.install(&tools(&format!("sudo-rs-{version}/bin/sudo")), "sudo");
+            host.sh("chmod 4755 /usr/local/sbin/sudo && chmod 440 /etc/sudoers");
+        }
+        let gateway = with_password(&host, PASSWORD);
+        let mut client = gateway.serve();
+        assert_eq!(
+            client.run("sh -c \"$(command -v sudo) -V\" 2>&1").stdout().contains("sudo-rs"),
+            !version.is_empty()
+        );
+        assert_eq!(client.run("sudo whoami; sudo whoami").stdout(), "root\nroot\n", "{version}");
+        assert_eq!(client.execute(json!({"command": "sudo tee given", "stdin": "line\n"})).stdout(), "line\n");
+        assert_eq!(client.run("echo piped | sudo tee piped | sudo tee").stdout(), "piped\n");
+        client.call("write-file", json!({"remotePath": "/root/made", "content": "x", "sudo": true})).ok();
+        let job = client.execute(json!({"command": "sudo whoami", "background": true}));
+        client.job(job.get("job"), json!({"wait": 20})).has(json!({"stdout": "root\n"}));
+
+        client.run("sudo false").ok().has(json!({"exitCode": 1}));
+        client.run("sudo touch ran").fails("SUDO_REFUSED").says("sudoers");
+        let missing = client.run("sudo nosuchcmd").says("not found");
+        assert!(!missing.text.contains("sudoers"), "{version}: {}", missing.text);
+        with_password(&host, "not the one").serve().run("sudo tee ran").fails("SUDO_REFUSED").says("did not accept");
+        assert!(!host.has("/srv/app/ran") && !gateway.log_text().contains(&PASSWORD[..7]));
+    }
 }

@@ -179,7 +179,6 @@ impl Planner<'_, '_> {
 
     /// Touches every entry below a path, and below whatever its links lead to.
     fn tree(&mut self, named: &str, real: String, suffixes: &[&str], how: &Touch) -> Result<Vec<String>> {
-        let each = how.from(Origin::Tree);
         let mut relatives = Vec::new();
         let mut walked: HashSet<String> = HashSet::new();
         let mut pending = vec![(String::new(), real)];
@@ -187,6 +186,9 @@ impl Planner<'_, '_> {
             if path::with_ancestors(&root).any(|folder| walked.contains(folder)) {
                 continue;
             }
+            // To name a repository's store is to name the objects in it.
+            let is_in_store = how.access == Access::Read && path::names(&root).any(|name| name.ends_with(".git"));
+            let each = how.from(if is_in_store { Origin::Named } else { Origin::Tree });
             let question = Question::tree(&root, None, how.sudo.as_deref());
             let listing = self.draft.ask(question);
             if listing.is_some_and(|listing| listing.partial) {

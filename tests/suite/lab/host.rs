@@ -164,8 +164,14 @@ impl Host {
     /// Puts a script in front of the host's own program of that name.
     pub fn plant(&self, program: &str, script: &str) {
         self.put("/root/planted", format!("#!/bin/sh\n{script}\n"));
+        self.install(&self.path("/root/planted"), program);
+    }
+
+    /// The same for a program on this machine.
+    pub fn install(&self, file: &Path, program: &str) {
+        fs::copy(file, self.path("/root/program")).unwrap();
         self.sh(&format!(
-            "mountpoint -q /usr/local/sbin || mount -t tmpfs lab /usr/local/sbin; install /root/planted /usr/local/sbin/{program}"
+            "mountpoint -q /usr/local/sbin || mount -t tmpfs lab /usr/local/sbin; install /root/program /usr/local/sbin/{program}"
         ));
     }
 

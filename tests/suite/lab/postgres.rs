@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Exit, Gateway, free_port};
+use super::{Daemon, Exit, Gateway, free_port};
 
 pub const STORE_PASSWORD: &str = "st0re-pw-91x";
 
@@ -14,16 +14,43 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
+        let init = "initdb -N -D data --auth-host=scram-sha-256 --pwfile=password";
+        Self::made_by(&format!("echo {STORE_PASSWORD} >password && {init}"))
+    }
+
+    /// One that follows this one by streaming replication.
+    pub fn standby(&self) -> Self {
+        Self::made_by(&format!(
+            "pg_basebackup -N -R -c fast -D data -h {} -p {}",
+            self.folder.path().display(),
+            self.port
+        ))
+    }
+
+    fn made_by(line: &str) -> Self {
         let database = Self { folder: tempfile::tempdir_in("/tmp").unwrap(), port: free_port() };
         Exit::of(Command::new("chown").arg("postgres").arg(database.folder.path())).exits(0);
         database.sh(&format!(
-            "echo {STORE_PASSWORD} >password && initdb -N -D data --auth-host=scram-sha-256 --pwfile=password && \
-             printf '%s\\n' port={} \"listen_addresses='127.0.0.1'\" \"unix_socket_directories='$PWD'\" >>data/postgresql.conf",
+            "{line} && printf '%s\\n' port={} \"listen_addresses='127.0.0.1'\" \"unix_socket_directories='$PWD'\" >>data/postgresql.conf",
             database.port
         ))
         .exits(0);
         database.control("start");
         database
+    }
+
+    /// PgBouncer in transaction mode, and its port.
+    pub fn pooler(&self) -> (Daemon, u16) {
+        let (folder, port) = (self.folder.path(), free_port());
+        let settings = format!(
+            "[databases]\npostgres = host={} port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
+            folder.display(),
+            self.port
+        );
+        std::fs::write(folder.join("pooler.ini"), settings).unwrap();
+        let mut command = Command::new("/usr/sbin/pgbouncer");
+        (Daemon::on_port(command.args(["-u", "postgres", "pooler.ini"]).current_dir(folder), port), port)
     }
 
     /// Runs a line as the database's user, in its folder.
@@ -35,7 +62,7 @@ impl Postgres {
         Exit::of(command.env("PATH", format!("{}:/usr/bin", programs.display())).current_dir(self.folder.path()))
     }
 
-    /// `start`, `stop` or `restart`. It stops as if it had crashed.
+    /// `start`, `stop`, `restart` or `promote`. It stops as if it had crashed.
     pub fn control(&self, action: &str) {
         self.sh(&format!("pg_ctl -D data -l log -w -m immediate {action}")).exits(0);
     }
