@@ -72,7 +72,11 @@ pub fn is_mended(path: &str) -> bool {
 }
 
 /// gitignore-style patterns over paths relative to a tree's root.
-pub struct Excludes(ignore::gitignore::Gitignore);
+pub struct Excludes {
+    patterns: ignore::gitignore::Gitignore,
+    /// The last folder that was found to be taken. The next entry mostly shares its way, which may be long.
+    taken: parking_lot::Mutex<String>,
+}
 
 impl Excludes {
     pub fn new(patterns: &[String]) -> Result<Self> {
@@ -81,17 +85,23 @@ impl Excludes {
             .iter()
             .try_for_each(|pattern| builder.add_line(None, pattern).map(drop))
             .and_then(|()| builder.build());
-        built.map(Self).map_err(|error| Code::InvalidArgument.error(format!("bad `exclude`: {error}")))
+        let patterns = built.map_err(|error| Code::InvalidArgument.error(format!("bad `exclude`: {error}")))?;
+        Ok(Self { patterns, taken: Default::default() })
     }
 
     /// Whether it or a folder around it is excluded.
     pub fn cover(&self, relative: &str, is_folder: bool) -> bool {
-        let folders = relative.match_indices('/').map(|(slash, _)| (&relative[..slash], true));
-        !self.0.is_empty()
-            && !relative.is_empty()
-            && folders
-                .chain([(relative, is_folder)])
-                .any(|(path, is_folder)| self.0.matched(path, is_folder).is_ignore())
+        if self.patterns.is_empty() || relative.is_empty() {
+            return false;
+        }
+        let mut taken = self.taken.lock();
+        let shared = relative.bytes().zip(taken.bytes()).take_while(|(one, other)| one == other).count();
+        let mut new_folders = relative.match_indices('/').map(|(slash, _)| slash).filter(|slash| *slash >= shared);
+        if new_folders.any(|slash| self.patterns.matched(&relative[..slash], true).is_ignore()) {
+            return true;
+        }
+        relative[..relative.rfind('/').map_or(0, |slash| slash + 1)].clone_into(&mut taken);
+        self.patterns.matched(relative, is_folder).is_ignore()
     }
 }
 
@@ -103,6 +113,21 @@ mod tests {
     fn cleaning_stops_at_the_top() {
         assert_eq!(clean("/srv//app/./../../../etc/"), "/etc");
         assert_eq!(clean("/.."), "/");
+    }
+
+    #[test]
+    fn what_is_excluded_does_not_depend_on_what_was_asked_before() {
+        let patterns = ["ab/", "/a/b", "!a/b/a"].map(str::to_owned);
+        let (used, mut random) = (Excludes::new(&patterns).unwrap(), fastrand::Rng::with_seed(8));
+        for _ in 0..300 {
+            let names: Vec<&str> = (0..random.usize(1..4)).map(|_| ["a", "ab", "b"][random.usize(..3)]).collect();
+            let (path, is_folder) = (names.join("/"), random.bool());
+            assert_eq!(
+                used.cover(&path, is_folder),
+                Excludes::new(&patterns).unwrap().cover(&path, is_folder),
+                "{path}"
+            );
+        }
     }
 
     #[test]

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::{Selector, Server};
 use crate::effect::Access;
 use crate::error::{Code, Result};
+use crate::shell::MAX_LINE_BYTES;
 use crate::text::{excerpt, suggestion};
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
@@ -145,6 +146,9 @@ impl Parameter {
     fn accept(&self, value: &Value) -> Result<String, String> {
         let refusal = || format!("must be {}", self.kind());
         let mut text = spelling(value).filter(|text| !text.contains('\0')).ok_or_else(refusal)?;
+        if text.len() > MAX_LINE_BYTES {
+            return Err(format!("must be at most {MAX_LINE_BYTES} bytes long"));
+        }
         if self.is_number() {
             let range = self.min.unwrap_or(i64::MIN)..=self.max.unwrap_or(i64::MAX);
             text = text.parse().ok().filter(|number| range.contains(number)).ok_or_else(refusal)?.to_string();

@@ -103,7 +103,10 @@ impl ManageServers {
         if !endpoint::is_plain_name(&entry.name) || !self.username.as_deref().is_none_or(endpoint::is_plain_name) {
             return Err(invalid("`name` and `username` are made of letters, digits, `-`, `_` and `.`"));
         }
-        if draft.policy.config.is_claimed(&entry) {
+        // Elsewhere the policy refuses it, and the answer must not tell which addresses are configured.
+        let lender = draft.policy.config.named(&entry.like);
+        let is_lent = lender.is_some_and(|lender| lender.manageable_hosts.iter().any(|glob| glob.covers(&entry.host)));
+        if is_lent && draft.policy.config.is_claimed(&entry) {
             return Err(crate::config::Added::claimed());
         }
         Ok(entry)

@@ -26,6 +26,15 @@ pub struct Line {
     pub bytes: Vec<u8>,
 }
 
+impl Line {
+    /// As `grep -n` prints it.
+    fn parse(printed: &[u8]) -> Option<Self> {
+        let (number, rest) = printed.split_at(printed.iter().position(|byte| !byte.is_ascii_digit())?);
+        let number = std::str::from_utf8(number).ok()?.parse().ok()?;
+        Some(Self { number, is_match: rest[0] == b':', bytes: rest[1..].to_vec() })
+    }
+}
+
 impl Files<'_> {
     /// The SHA-256 of each file that can be read.
     pub async fn hashes_on_host(&self, paths: &[String]) -> Result<Option<HashMap<String, String>>> {
@@ -82,16 +91,13 @@ impl Files<'_> {
             );
         }
         let Some(output) = self.run(body).await? else { return Ok(None) };
-        let mut files = vec![Vec::new()];
-        for line in output.split(|byte| *byte == b'\n') {
-            let digits = line.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            match (String::from_utf8_lossy(&line[..digits]).parse(), &line[digits..], files.last_mut()) {
-                (Ok(number), [mark, bytes @ ..], Some(file)) => {
-                    file.push(Line { number, is_match: *mark == b':', bytes: bytes.to_vec() })
-                }
-                (_, b"=", _) => files.push(Vec::new()),
-                _ => {}
-            }
+        let (mut lines, mut files) = (output.split(|byte| *byte == b'\n'), Vec::new());
+        for (_, count) in wanted {
+            let mut of_file = lines.by_ref().take_while(|line| *line != b"=").fuse();
+            // No more than was asked for, whatever the host sends.
+            let most = *count as usize * (2 * search.context + 1);
+            files.push(of_file.by_ref().filter_map(Line::parse).take(most).collect());
+            of_file.for_each(drop);
         }
         Ok(Some(files))
     }

@@ -20,6 +20,7 @@ mod port_forward;
 mod read_file;
 mod reply;
 mod route;
+mod scanner;
 mod search_remote;
 mod side;
 mod status;

@@ -1,23 +1,18 @@
-use std::collections::VecDeque;
-use std::io::{self, Write};
-
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::reply::{tell_skipped, within_budget};
-use crate::error::Result;
+use super::scanner::{Room, Scanner};
+use crate::error::{Code, Result};
 use crate::gate::Permit;
 use crate::plan::Search;
 use crate::policy::is_denied_by_owner;
 use crate::redact::Redactor;
 use crate::ssh::Files;
-use crate::ssh::scan::{LINE_BYTES, Line, is_packed};
+use crate::ssh::scan::{Line, is_packed};
 use crate::text::shorten;
 
 const SHOWN_LINE_BYTES: usize = 500;
-
-/// A longer line is searched only this far when the gateway has to do it.
-const LONGEST_LINE: usize = 8 * 1024 * 1024;
 
 /// How many lines of a file match, and the first of them with their context. Nothing if it cannot be read.
 type Found = Option<(u64, Vec<Line>)>;
@@ -53,7 +48,7 @@ pub async fn run(files: &Files<'_>, permit: &Permit, search: &Search, redactor: 
                 let is_near = |other: &&Line| other.number.abs_diff(line.number) <= search.context as u64;
                 hit["before"] =
                     lines[index.saturating_sub(search.context)..index].iter().filter(is_near).map(text).collect();
-                hit["after"] = lines[index + 1..].iter().take_while(is_near).map(text).collect();
+                hit["after"] = lines[index + 1..].iter().take(search.context).take_while(is_near).map(text).collect();
             }
             matches.push(hit);
         }
@@ -101,89 +96,19 @@ async fn on_host(files: &Files<'_>, search: &Search, paths: &[String]) -> Result
 }
 
 async fn by_reading(files: &Files<'_>, permit: &Permit, search: &Search, paths: &[String]) -> Result<Vec<Found>> {
-    let (mut found, mut room) = (Vec::new(), search.limit as u64);
+    let (mut found, mut room) = (Vec::new(), Room::new(search));
     for path in paths {
-        let mut scanner = Scanner {
-            search,
-            room,
-            line: Vec::new(),
-            number: 0,
-            count: 0,
-            last_shown: None,
-            recent: VecDeque::new(),
-            kept: Vec::new(),
-        };
         let scan = async {
-            let mut chunks = files.chunks(path.clone(), 0, files.fresh_entry(path).await?.size, false);
-            let mut decoder = flate2::write::MultiGzDecoder::new(&mut scanner);
-            while let Some(chunk) = chunks.try_next().await? {
-                permit.advance(0);
-                let fed = if is_packed(path) { decoder.write_all(&chunk) } else { decoder.get_mut().write_all(&chunk) };
-                if fed.is_err() {
-                    return Ok(false);
-                }
-            }
-            Result::<bool>::Ok(!is_packed(path) || decoder.try_finish().is_ok())
+            let chunks = files.chunks(path.clone(), 0, files.fresh_entry(path).await?.size, false);
+            let chunks = chunks.inspect_ok(|_| permit.advance(0)).boxed();
+            Scanner::new(search, room).scan(chunks, is_packed(path)).await
         };
-        let is_read = scan.await.or_else(|error| {
-            if error.code == crate::error::Code::SftpError && error.retriable { Err(error) } else { Ok(false) }
-        })?;
-        if !scanner.line.is_empty() {
-            scanner.end_line();
-        }
-        room = room.saturating_sub(scanner.count);
-        found.push(is_read.then_some((scanner.count, scanner.kept)));
+        let scanner = match scan.await {
+            Err(error) if error.code == Code::SftpError && error.retriable => return Err(error),
+            scanned => scanned.ok().flatten(),
+        };
+        room = scanner.as_ref().map_or(room, |scanner| scanner.room);
+        found.push(scanner.map(|scanner| (scanner.count, scanner.kept)));
     }
     Ok(found)
-}
-
-/// What `grep -n -C` does, for bytes as they arrive.
-struct Scanner<'a> {
-    search: &'a Search,
-    /// How many matches are to be kept.
-    room: u64,
-    line: Vec<u8>,
-    number: u64,
-    count: u64,
-    last_shown: Option<u64>,
-    recent: VecDeque<Line>,
-    kept: Vec<Line>,
-}
-
-impl Scanner<'_> {
-    fn end_line(&mut self) {
-        let is_match = self.search.regex.is_match(self.line.strip_suffix(b"\r").unwrap_or(&self.line));
-        (self.number, self.count) = (self.number + 1, self.count + u64::from(is_match));
-        let is_shown = is_match && self.count <= self.room;
-        let line = || Line {
-            number: self.number,
-            is_match: is_shown,
-            bytes: self.line[..self.line.len().min(LINE_BYTES)].to_vec(),
-        };
-        if is_shown || self.last_shown.is_some_and(|last| self.number - last <= self.search.context as u64) {
-            self.kept.extend(self.recent.drain(..).chain([line()]));
-            self.last_shown = is_shown.then_some(self.number).or(self.last_shown);
-        } else if self.search.context > 0 && self.count < self.room {
-            self.recent.push_back(line());
-            self.recent.drain(..self.recent.len().saturating_sub(self.search.context));
-        }
-        self.line.clear();
-    }
-}
-
-impl Write for Scanner<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            let text = piece.strip_suffix(b"\n").unwrap_or(piece);
-            self.line.extend_from_slice(&text[..text.len().min(LONGEST_LINE - self.line.len())]);
-            if text.len() < piece.len() {
-                self.end_line();
-            }
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -120,3 +120,16 @@ fn a_command_that_prints_what_ssh_does_when_refused_is_sent_once() {
     gateway.serve().run("/usr/local/sbin/mimic").fails("OUTCOME_UNKNOWN");
     assert_eq!(host.read("/tmp/runs"), "\n");
 }
+
+#[test]
+fn a_host_certificate_counts_for_an_added_server_on_its_own_port() {
+    let host = Host::with(Options { sshd: "HostCertificate /srv/host-cert.pub", ..Options::default() });
+    let settings = format!("backend = 'openssh'\nmanageable_hosts = ['127.0.0.1']\nprivate_key = {:?}", host.key());
+    let gateway = bare(&host, &settings);
+    host.put("/srv/host.pub", host.public_key("host"));
+    gateway.write(".ssh/known_hosts", &format!("@cert-authority * {}", keygen(&gateway.path("ca"), "ed25519", "")));
+    gateway.sh(&format!("ssh-keygen -q -s ca -I test -h -n 127.0.0.1 {}", host.path("/srv/host.pub").display()));
+    let mut client = gateway.serve();
+    client.call("manage-servers", json!({"action": "add", "name": "new", "like": "web", "host": "127.0.0.1"})).ok();
+    client.execute(json!({"command": "true", "connectionName": "new"})).stdout();
+}

@@ -66,8 +66,11 @@ pub fn plan(draft: &mut Draft, line: &Line) -> Result<Planned> {
     };
     let bare = sent.replace(['"', '\'', '‘', '’', '“', '”', '^', '`'], "");
     let words: Vec<String> = bare.split_whitespace().map(str::to_owned).collect();
+    if words.len() > shell::MAX_WORDS {
+        return Err(shell::too_many_words());
+    }
     if line.template.is_none() {
-        words.iter().skip(1).take(shell::MAX_WORDS).for_each(|word| judge_as_paths(draft, word));
+        words.iter().skip(1).for_each(|word| judge_as_paths(draft, word));
     }
     let run = Run {
         command: sent.clone(),

@@ -161,8 +161,9 @@ async fn options(login: &Login, route: &Route, hop: &Hop, folder: &Path) -> std:
     config.extend(login.ssh_config.path().into_iter().chain(system).map(|path| format!("Include {}\n", quoted(&path))));
     std::fs::write(folder.join("config"), config)?;
 
-    let (mut known_hosts, mut key_name) =
-        (hop.known_hosts.clone(), hop.key_alias.clone().or_else(|| login.hostname.as_ref().map(|_| hop.key_name())));
+    // ssh takes an alias for a certificate's principal, so none is made up without need.
+    let mut key_name = hop.key_alias.clone().or_else(|| hop.overrides_alias.then(|| hop.key_name()));
+    let mut known_hosts = hop.known_hosts.clone();
     if let Some((algorithm, key)) = login.host_key.as_ref().and_then(|pin| pin.algorithm.as_ref().zip(pin.key.as_ref()))
     {
         (known_hosts, key_name) = (vec![folder.join("pinned")], Some("pinned".to_owned()));

@@ -37,6 +37,8 @@ pub struct Hop {
     /// `inet`, `inet6` or `any`.
     pub family: String,
     pub key_alias: Option<String>,
+    /// The ssh config has one that is meant for another address.
+    pub overrides_alias: bool,
     /// New keys go into the first.
     pub known_hosts: Vec<PathBuf>,
     pub pin: Option<HostKeyPin>,
@@ -170,15 +172,14 @@ impl Hop {
             known_hosts.extend(settings.path_list("globalknownhostsfile"));
         }
         let text = |key| settings.get(key).unwrap_or_default().to_owned();
+        let has_own_address = own.is_some_and(|own| own.hostname.is_some());
         Ok(Self {
             host: text("hostname"),
             port: text("port").parse().unwrap_or(22),
             user: text("user"),
             family: text("addressfamily"),
-            key_alias: settings
-                .get("hostkeyalias")
-                .filter(|_| own.is_none_or(|own| own.hostname.is_none()))
-                .map(str::to_owned),
+            key_alias: settings.get("hostkeyalias").filter(|_| !has_own_address).map(str::to_owned),
+            overrides_alias: has_own_address && settings.get("hostkeyalias").is_some(),
             known_hosts,
             pin: own.and_then(|own| own.host_key.clone()),
             allows_legacy: own.is_some_and(|own| own.legacy_algorithms),

@@ -19,7 +19,7 @@ type Answer<T> = Result<T, StatusReply>;
 
 /// With `$format`, `stat` prints a file's mode, size, ids, times, owner and name. A name ends at `/` and a newline.
 pub const PRELUDE: &str = "export LC_ALL=C TZ=UTC0
-    if stat -c %f / >/dev/null 2>&1; then format='-c%f %s %u %g %X %Y %U %n/'; else format='-f%Xp %z %u %g %a %m %Su %N/'; fi";
+    if stat -c %f / >/dev/null 2>&1; then format='-c%f %s %u %g %X %Y %U/%n/'; else format='-f%Xp %z %u %g %a %m %Su/%N/'; fi";
 
 pub struct ShellFiles {
     worker: Worker,
@@ -102,8 +102,9 @@ fn fine(id: u32) -> Status {
 }
 
 fn parse(record: &str) -> Option<File> {
-    let [mode, size, uid, gid, atime, mtime, owner, name] =
-        record.splitn(8, ' ').collect::<Vec<_>>().try_into().ok()?;
+    let [mode, size, uid, gid, atime, mtime, rest] = record.splitn(7, ' ').collect::<Vec<_>>().try_into().ok()?;
+    // An owner from a directory service may hold a space.
+    let (owner, name) = rest.split_once('/')?;
     let attrs = FileAttributes {
         permissions: Some(u32::from_str_radix(mode, 16).ok()?),
         size: Some(size.parse().ok()?),
