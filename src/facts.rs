@@ -18,6 +18,9 @@ const MAX_LINKS: usize = 40;
 /// The most entries that one glob or tree may hold.
 pub const MAX_ENTRIES: usize = 250_000;
 
+/// Of a file on a host that an approval is to cover. A larger one would take the call's whole time.
+pub const MAX_HASHED_BYTES: u64 = 256 * 1024 * 1024;
+
 /// The most memory that their entries may take, which is enough for that many with paths of 100 bytes.
 const MAX_LISTING_BYTES: usize = 60 * 1024 * 1024;
 

@@ -81,14 +81,18 @@ async fn kill_background_jobs(config: &Origin, store: Store, lock: &Lock) -> Res
     let mut policy = load_policy(config)?;
     notes.iter().flat_map(|note| note.added.clone()).for_each(|added| policy.config.admit(added));
     let gateway = &Arc::new(Gateway::open(policy)?);
-    let kill = async |Note { label, .. }: Note| {
+    let kill = async |note: Note| {
+        let label = &note.label;
         let caller = Caller::new(&label.agent, format!("sshgate lock, by {}", platform::operator()));
         let args = Map::from_iter([("action".to_owned(), "kill".into()), ("job".to_owned(), label.id.as_str().into())]);
         let mut call = Call::new(caller, "job-control".to_owned(), args, Default::default());
         call.passes_locks = true;
         let reply = gateway.call(&mut call).await;
         say!("{} on {}: {}", label.id, label.server, reply.fields["message"].as_str().unwrap_or_default());
-        reply.error.is_none() && reply.fields["killConfirmed"] != false && reply.fields["state"] != "running"
+        let (confirmed, state) = (&reply.fields["killConfirmed"], &reply.fields["state"]);
+        // Without its folder, a process under sudo cannot be found.
+        let is_lost = state == "unknown" && confirmed != true && note.may_run();
+        reply.error.is_none() && confirmed != false && state != "running" && !is_lost
     };
     // With no reload meanwhile, which would drop the servers that were added on other replicas.
     let killed = futures::future::join_all(notes.into_iter().map(kill)).await;

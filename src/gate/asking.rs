@@ -100,8 +100,8 @@ impl Gate {
             let mut hint = format!(
                 "Nothing ran. A person can run `sshgate approvals approve {id}` in a terminal; then repeat this exact call."
             );
-            if !round.plan.inputs.is_empty() {
-                let inputs = round.plan.inputs.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+            if !round.plan.inputs.paths.is_empty() {
+                let inputs = round.plan.inputs.paths.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
                 hint += &format!(" Any change in {} until then voids the approval.", excerpt(&inputs));
             }
             verdict.refusal = Some(refusal.with("approval", id).hint(hint));
@@ -111,13 +111,13 @@ impl Gate {
     }
 
     /// Voids the asks, answered or not, whose inputs this round is about to change.
-    pub(super) async fn void_outdated_asks(&self, round: &Round<'_>) -> Result<()> {
-        if round.plan.changed_paths().next().is_none() {
+    pub(super) async fn void_outdated_asks(&self, round: &Round<'_>, is_asked: bool) -> Result<()> {
+        if round.plan.changed_paths(is_asked).next().is_none() {
             return Ok(());
         }
         let host = round.server.login.address().to_string();
         let is_changed = |(on, input): &(String, String)| {
-            *on == host && round.plan.changed_paths().any(|changed| path::overlap(changed, input))
+            *on == host && round.plan.changed_paths(is_asked).any(|changed| path::overlap(changed, input))
         };
         let voided = self.approvals.void(|ask| ask.inputs.iter().any(is_changed)).await;
         voided.map_err(|error| self.store.failure("the approvals that it would outdate cannot be voided", error))
@@ -148,7 +148,7 @@ impl Gate {
             // Otherwise an agent could hide a command from the approver by dressing it as a password.
             what: self.redactor.configured_secrets_only(&bounded(plan.describe(&round.facts, verdict))),
             why: self.redactor.narrowly(&bounded(reasons.join("\n"))).into_owned(),
-            inputs: plan.inputs.iter().map(|input| (server.login.address().to_string(), input.clone())).collect(),
+            inputs: plan.inputs.paths.iter().map(|input| (server.login.address().to_string(), input.clone())).collect(),
             reason: call
                 .args
                 .get("reason")

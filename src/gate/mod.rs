@@ -135,7 +135,7 @@ impl Gate {
         }
         if verdict.decision == Decision::Allow
             && !lacks_facts
-            && let Err(error) = self.void_outdated_asks(&round).await
+            && let Err(error) = self.void_outdated_asks(&round, is_asked).await
         {
             return Err(self.refuse(call, policy, Some((server, facts)), error));
         }

@@ -22,19 +22,18 @@ pub struct Claim {
 impl Claim {
     pub fn of(plan: &Plan, server: &Server, is_asked: bool) -> Self {
         let files = || plan.effects.iter().filter_map(|effect| effect.file()).filter(|file| !file.access.is_local());
-        let inputs = || plan.inputs.iter().filter(|_| is_asked);
+        let held = || plan.inputs.roots.iter().filter(|_| is_asked).map(String::as_str);
         let is_used = |root: &&str| {
             let overlaps = |path: &String| server.is_within(path, root) || server.is_within(root, path);
             let mut links = files().flat_map(|file| &file.detour).flat_map(|detour| &detour.links);
-            files().map(|file| &file.path).chain(inputs()).any(overlaps)
-                || links.any(|link| path::is_within(link, root))
+            files().map(|file| &file.path).any(overlaps) || links.any(|link| path::is_within(link, root))
         };
         Self {
             host: server.login.address().to_string(),
-            roots: server.changeable_roots().filter(is_used).map(str::to_owned).collect(),
+            roots: server.changeable_roots().filter(is_used).chain(held()).map(str::to_owned).collect(),
             is_exclusive: plan.relinks,
-            changes: plan.changed_paths().next().is_some(),
-            holds_inputs: inputs().next().is_some(),
+            changes: plan.changed_paths(is_asked).next().is_some(),
+            holds_inputs: held().next().is_some(),
         }
     }
 

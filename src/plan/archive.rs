@@ -12,6 +12,8 @@ use crate::facts::{Entry, Kind, Question, Tally};
 use crate::path;
 use crate::text::excerpt;
 
+const ZIP_MEMBER_BYTES: usize = 400;
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Archive {
@@ -103,6 +105,10 @@ impl Archive {
                 Some(why) => left_out.push((relative.to_owned(), why)),
                 None => members.push(Entry { path: relative.to_owned(), ..entry.clone() }),
             }
+        }
+        // The directory of a zip is held until its end.
+        if matches!(format, Format::Zip) {
+            draft.spend(members.iter().map(|member| ZIP_MEMBER_BYTES + 3 * member.path.len()).sum());
         }
         Ok(Action::Pack(Pack { source, members, left_out, archive: archive.real, replaced, format }))
     }

@@ -30,8 +30,11 @@ impl Plan {
             Action::Transfer(transfer) => {
                 let (local, remote) = (one_line(&transfer.local.path), one_line(&transfer.remote));
                 let replacing = if transfer.overwrite { ", replacing what is there" } else { "" };
+                let (size, mode) = (transfer.local.size, transfer.local.mode & 0o777);
                 vec![match transfer.is_upload {
-                    true => format!("upload the gateway's {local} to {remote}{replacing}"),
+                    true => {
+                        format!("upload the gateway's {local} ({size} bytes, mode {mode:04o}) to {remote}{replacing}")
+                    }
                     false => format!("download {remote} to the gateway's {local}{replacing}"),
                 }]
             }
@@ -41,6 +44,9 @@ impl Plan {
         lines.extend(self.handover.background.then(|| "(as a background job)".to_owned()));
         lines.extend(some(self.detours()));
         lines.extend(describe_inputs(facts));
+        let open =
+            |root: &String| format!("NOT SHOWN: what else it may open in {}, where the agent writes", one_line(root));
+        lines.extend(some(self.inputs.open_roots.iter().map(open)));
         lines.join("\n")
     }
 
@@ -49,6 +55,7 @@ impl Plan {
         let action = match &self.action {
             Action::Command(command) => format!("{:?}", (&command.cwd, &command.sent)),
             Action::Write(write) => write.expected_sha256.clone().unwrap_or_default(),
+            Action::Transfer(transfer) if transfer.is_upload => transfer.local.mode.to_string(),
             Action::Batch(batch) => {
                 crate::text::sha256_of_all(batch.changes.iter().map(|change| format!("{change:?}")))
             }
@@ -177,7 +184,7 @@ fn describe_inputs(facts: &Facts) -> Vec<String> {
 
 fn describe_input(path: &str, size: u64, input: &Listing) -> String {
     let Some(sha256) = &input.sha256 else {
-        return format!("NOT SHOWN: {path}, which the agent can change, and the login cannot read or hash");
+        return format!("NOT SHOWN: {path}, which the agent can change; it is too large to hash, or cannot be read");
     };
     let heading = format!("{path}, which the agent can change, holds {size} bytes with the SHA-256 {sha256}");
     match &input.content {

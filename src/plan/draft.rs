@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::inputs::Inputs;
+use super::inputs::Findings;
 use super::{Action, Handover, Place, Plan, Probe};
 use crate::config::Server;
 use crate::effect::{Access, Detour, Effect, File, Origin};
@@ -28,7 +28,7 @@ pub struct Draft<'a> {
     pub effects: Vec<Effect>,
     pub relinks: bool,
     pub for_approver: BTreeSet<Question>,
-    pub(super) inputs: Inputs,
+    pub(super) findings: Findings,
     pub handover: Handover,
     pub probes: Vec<Probe>,
     sudo: Option<Arc<str>>,
@@ -74,7 +74,7 @@ impl<'a> Draft<'a> {
             effects: Vec::new(),
             relinks: false,
             for_approver: BTreeSet::new(),
-            inputs: Inputs::default(),
+            findings: Findings::default(),
             handover: Handover::default(),
             probes: Vec::new(),
             sudo: None,

@@ -43,13 +43,14 @@ pub use check_policy::Subject;
 pub use command::Command;
 pub use connection::ConnectionAction;
 pub use diff::diff;
+pub use inputs::Inputs;
 pub use job::{Handover, JobAction, JobStatus, Kill, Stream};
 pub use list_remote::Listed;
 pub use manage_servers::Management;
 pub use offline::{Assessment, StandIns, assess};
 pub use port_forward::{ForwardAction, Which};
 pub use read_file::{Encoding, Part, Read};
-pub use request::{Request, TOOLS, Tool};
+pub use request::{MAX_TARGETS, Request, TOOLS, Tool};
 pub use search_remote::Search;
 pub use server_status::{Probe, Section, Topic};
 pub use transfer::Transfer;
@@ -73,8 +74,7 @@ pub struct Plan {
     pub relinks: bool,
     /// Asked as well if a person is to approve the plan.
     pub for_approver: BTreeSet<Question>,
-    /// The paths on the host that an approval depends on, each with all below it.
-    pub inputs: BTreeSet<String>,
+    pub inputs: Inputs,
     /// The user that a file tool acts as, through sudo.
     pub sudo: Option<Arc<str>>,
     pub handover: Handover,
@@ -140,7 +140,7 @@ impl Plan {
         if self.questions.contains(&Question::Home) {
             self.effects.retain(|effect| effect.file().is_none());
             self.for_approver.clear();
-            self.inputs.clear();
+            self.inputs = Inputs::default();
             if self.effects.is_empty() {
                 self.effects.push(Effect::Connect { operation: "login" });
             }
@@ -181,12 +181,15 @@ impl Plan {
     pub fn prepare_approval(&mut self, facts: &Facts) {
         let wanted = std::mem::take(&mut self.for_approver).into_iter();
         self.questions.extend(wanted.filter(|question| !facts.listings.contains_key(question)));
+        self.routes.append(&mut self.inputs.routes);
     }
 
-    /// The paths on the host that it changes.
-    pub fn changed_paths(&self) -> impl Iterator<Item = &str> {
+    /// The paths on the host that it changes. What a person has approved is taken at its word.
+    pub fn changed_paths(&self, is_asked: bool) -> impl Iterator<Item = &str> {
         let files = self.effects.iter().filter_map(Effect::file);
-        files.filter(|file| file.access.changes() && !file.access.is_local() && !file.preview).map(|file| &*file.path)
+        let changed = files.filter(|file| file.access.changes() && !file.access.is_local() && !file.preview);
+        let handed = self.inputs.handed.iter().filter(move |_| !is_asked);
+        changed.map(|file| &file.path).chain(handed).map(String::as_str)
     }
 }
 

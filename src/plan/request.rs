@@ -31,7 +31,7 @@ use crate::facts::Facts;
 use crate::policy::Policy;
 use crate::text::{excerpt, reword_unknown, suggestion};
 
-const MAX_TARGETS: usize = 1000;
+pub const MAX_TARGETS: usize = 1000;
 
 pub struct Tool {
     pub name: &'static str,

@@ -13,14 +13,15 @@ const MAX_ORIGINALS: usize = 32;
 /// What is added at the end of a name. After a word such as `bak`, a date or another tag may follow.
 static ENDING: LazyLock<Regex> = LazyLock::new(|| {
     let endings = r"(?xi-u)
-        [._-] (?: bak|bkp?|back(?:up)?|old|orig(?:inal)?|save[d]?|copy|prev(?:ious)?|new|tmp|temp|disabled|off|rej )
-              (?: [._-]?[0-9][0-9TZ._:-]* )? \z
+        [._-] (?: bak|bk(?:u?p)?|backup|old|orig(?:inal)?|sav(?:ed?)?|before|pre|expired|rotated )
+              (?: [._0-9-][\w.:-]* )? \z
+      | [._-] (?: back|copy|prev(?:ious)?|new|tmp|temp|disabled|off|rej ) (?: [._-]?[0-9][0-9TZ._:-]* )? \z
       | \. (?: sw[a-p]|un~|rpm(?:save|new|orig)|(?:dpkg|ucf)-[a-z]+|pac(?:save|new)|apk-new|part|lock ) \z
       | \. (?: gz|bz2|xz|zst|lz4|lzma|z|zip|7z|tar|tgz ) \z
       | - (?: wal|shm|journal ) \z
       # A number, a date, or the time and hash of this gateway's own backups.
-      | [._-] [0-9][0-9TZ_:@-]* (?: -[0-9a-f]{6} )? \z
-      | \x20 (?: (?:-\x20)?copy (?:\x20[0-9]+)? | \([0-9]+\) ) \z
+      | [._-] [0-9][0-9TZ_:@-]* (?: -[0-9a-f]{6} )? \z | [._-] (?:19|20)[0-9]{2} [\w:-]* \z
+      | \x20 (?: (?:-\x20)?copy (?:\x20[0-9]+)? | \( (?: [0-9]+ | (?:\w+\x20)?copy ) \) ) \z
       | \.~[0-9]+~ \z | ,v \z | [~-] \z";
     Regex::new(endings).expect("valid")
 });
@@ -56,7 +57,11 @@ fn stems(name: &str) -> impl Iterator<Item = String> {
 
 fn without_mark(name: &str) -> Option<&str> {
     let emacs = name.strip_prefix('#').and_then(|name| name.strip_suffix('#'));
-    let stem = emacs.or_else(|| name.strip_prefix("._")).or_else(|| Some(&name[..ENDING.find(name)?.start()]));
+    // `.env2` is a second `.env`, but `app2` is no copy of `app`.
+    let unnumbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let numbered = Some(unnumbered).filter(|stem| stem.len() < name.len() && name.starts_with('.'));
+    let marked = || Some(&name[..ENDING.find(name)?.start()]);
+    let stem = emacs.or_else(|| name.strip_prefix("._")).or_else(marked).or(numbered);
     stem.filter(|stem| !matches!(*stem, "" | "." | ".."))
 }
 

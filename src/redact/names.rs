@@ -7,6 +7,8 @@ pub const KEYWORDS: &str = "pass|pw|secret|token|key|auth|credential|psk|salt|pe
 pub enum Hint {
     /// Many things are called so, and only a random value is a secret: `key`, `auth`, `salt`.
     Weak,
+    /// It may hold a secret or say something about one, and a made-up value tells: `PASSWORD_DB`, `RESET_TOKEN`.
+    Possible,
     /// A secret in a config, but common in code: `token`.
     Likely,
     /// Any literal is a secret: `password`.
@@ -30,7 +32,25 @@ const BEFORE_OTHER_PASS: &str = "by com fastcgi first grpc memcached mini multi 
 const BEFORE_OTHER_TOKEN: &str =
     "bos cancellation cls continuation end eos idempotency mask next pad page sep start unk";
 
+/// Last words that make a name say something about a secret.
+const ABOUT: &str = "age algo algorithm arn backend cipher class cmd command count digest dir driver encoder encoding \
+    encryption endpoint env error expiration expire expires expiry field file format function hasher hashers header host id ids \
+    interval issuer kind label length lifetime limit location manager method mode model name names owner param path \
+    pattern plugin policy prefix provider ref regex scheme scope service size source store time timeout ttl type uri url \
+    user username var version";
+
 pub fn hint(name: &str) -> Option<Hint> {
+    by_ending(name).or_else(|| {
+        let words = words(name);
+        let (last, before) = words.split_last()?;
+        let is_key = |pair: &[String]| pair[1] == "key" && is_in("api secret", &pair[0]);
+        let has_keyword =
+            before.iter().any(|word| is_in("password passwd secret token", word)) || before.windows(2).any(is_key);
+        (name == "PROXY_PASS" || (has_keyword && !is_in(ABOUT, last))).then_some(Hint::Possible)
+    })
+}
+
+fn by_ending(name: &str) -> Option<Hint> {
     let mut words = words(name);
     while words.len() > 1 && words.last().is_some_and(|last| is_qualifier(last)) {
         words.pop();
@@ -64,16 +84,12 @@ pub fn hint(name: &str) -> Option<Hint> {
         "community" if before.iter().any(|word| word.starts_with("snmp")) => Hint::Strong,
         "id" if before.last().is_some_and(|word| word == "secret") => Hint::Weak,
         "sig" | "encrypt" | "authorization" => Hint::Weak,
-        _ if ends(
-            "keys tokens secrets passwords auth credential credentials salt cookie signature session sessid sessionid",
-        ) =>
-        {
-            Hint::Weak
-        }
+        _ if ends("credential credentials") => Hint::Possible,
+        _ if ends("keys tokens secrets passwords auth salt cookie signature session sessid sessionid") => Hint::Weak,
         _ => return None,
     };
     let is_switch = before.first().is_some_and(|word| is_in(SWITCHES, word));
-    Some(if is_switch { Hint::Weak } else { hint })
+    Some(if is_switch { hint.min(Hint::Possible) } else { hint })
 }
 
 fn is_qualifier(word: &str) -> bool {

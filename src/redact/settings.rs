@@ -6,7 +6,9 @@
 use std::ops::Range;
 
 use super::names::{self, Hint, KEYWORDS};
-use super::values::{self, is_expression, is_identifier, is_made_up, is_member, is_random, is_sentence, is_stand_in};
+use super::values::{
+    self, is_expression, is_identifier, is_made_up, is_member, is_random, is_sentence, is_stand_in, is_variable,
+};
 use super::{Found, MARKER, pattern};
 
 /// How far around a name its line is read. A value that is found to be secret is followed to its end.
@@ -17,7 +19,7 @@ const LONGEST_NAME: usize = 100;
 const MAX_NAMES: usize = 100_000;
 
 /// What may stand before a line's first word: the prefixes of grep, diff and `cat -n`, a list's dash, a comment's sign.
-const LINE_START: &str = r#"\A(?:[^\s:]+[:-][0-9]+[:-]|[0-9]+[:-]|[^\s:]*[./][^\s:]*:|\s*[0-9]+\t)?[-+<>#;!\s]*(?:export |set |ENV |ARG )?["']?\z"#;
+const LINE_START: &str = r#"\A(?:[^\s:]+[:-][0-9]+[:-]|[0-9]+[:-]|[^\s:]*[./][^\s:]*:|\s*[0-9]+\t|\^?[0-9a-f]{7,} [^)]* [0-9]+\))?[-+<>#;!\s]*(?:export |set |ENV |ARG )?["']?\z"#;
 
 /// A name with its surroundings.
 struct Setting<'t> {
@@ -86,6 +88,12 @@ impl<'t> Setting<'t> {
 
     fn starts_line(&self) -> bool {
         pattern!(LINE_START).is_match(self.before)
+    }
+
+    /// At the margin, `password = Winter(2024)` is a config's line.
+    fn is_expression(&self, at: usize) -> bool {
+        let is_dressed_up = || pattern!(r"\A[A-Z][A-Za-z0-9]*\([A-Za-z0-9]+\)\z").is_match(self.line(at));
+        is_expression(self.line(at)) && !(self.hint == Hint::Strong && self.before.is_empty() && is_dressed_up())
     }
 
     fn is_flag(&self) -> bool {
@@ -201,8 +209,8 @@ impl<'t> Setting<'t> {
         let word = &self.text[value.clone()];
         let is_argument = is_listed || word.ends_with(b",") || self.before.ends_with(b"(");
         let bare = word.strip_suffix(b",").or(word.strip_suffix(b";")).unwrap_or(word);
-        let is_code = (is_expression(self.line(at)) && !self.is_upper_case() && !self.is_flag() && !is_random(word))
-            || (is_argument && self.before.last() != Some(&b',') && (is_identifier(bare) || is_member(bare)));
+        let is_code = (self.is_expression(at) && !self.is_upper_case() && !self.is_flag() && !is_random(word))
+            || (is_argument && self.before.last() != Some(&b',') && (is_variable(bare) || is_member(bare)));
         let is_placeholder = self.is_flag() && self.is_placeholder(value.clone());
         Some(value).filter(|_| !is_code && !is_placeholder && !is_stand_in(self.line(at)) && self.is_secret(bare))
     }
@@ -214,12 +222,16 @@ impl<'t> Setting<'t> {
         let bare = line.strip_suffix(b",").or(line.strip_suffix(b";")).unwrap_or(line);
         let is_in_program = bare.len() < line.len()
             || pattern!(r"\A(?:self|this|cls)\.").is_match(self.name)
-            || (self.hint < Hint::Strong && !self.is_upper_case() && bare.len() < 12)
+            || (self.hint < Hint::Strong
+                && !self.is_upper_case()
+                && bare.len() < if self.before.is_empty() { 8 } else { 12 })
             || (values::names_a_secret(bare) && !self.before.is_empty() && self.text[self.end..at].contains(&b'='));
-        let is_code = is_expression(line)
+        // After a colon it may also be a type.
+        let is_name = if self.text[self.end..at].contains(&b'=') { is_variable(bare) } else { is_identifier(bare) };
+        let is_code = self.is_expression(at)
             || values::is_type(bare)
             || (is_member(bare) && (is_in_program || !self.before.is_empty() || values::names_a_secret(bare)))
-            || (is_identifier(bare) && (is_in_program || (values::names_a_secret(bare) && bare.contains(&b'_'))));
+            || (is_name && (is_in_program || (values::names_a_secret(bare) && bare.contains(&b'_'))));
         let has_words = line.contains(&b' ');
         let is_message = is_sentence(line) || (has_words && (self.hint < Hint::Strong || self.name == b"passwd"));
         let is_message = is_message
@@ -238,7 +250,10 @@ impl<'t> Setting<'t> {
             && self.line(at) == word
             && word.iter().all(u8::is_ascii_alphanumeric)
             && !(values::is_type(word) || values::is_message_word(word) || values::names_a_secret(word));
-        let is_literal = !is_expression(self.line(at)) && !is_member(word) && (is_made_up(word) || ends_message);
+        let has_sign = self.hint == Hint::Strong
+            && pattern!(r"\A[A-Za-z0-9]+(?:[!@#$%^&*]+[A-Za-z0-9]+)+[!#$%*]*\z").is_match(word);
+        let is_literal =
+            !is_expression(self.line(at)) && !is_member(word) && (is_made_up(word) || ends_message || has_sign);
         Some(value).filter(|_| is_literal && self.is_secret(word))
     }
 
@@ -387,7 +402,9 @@ impl<'t> Setting<'t> {
             Hint::Strong => value.iter().any(u8::is_ascii_alphanumeric) || value.len() > 5,
             Hint::Likely if value.iter().all(u8::is_ascii_digit) => value.len() >= 6,
             Hint::Likely => value.iter().any(u8::is_ascii_alphanumeric) && !is_message(value),
-            Hint::Weak if self.name == b"credentials" => is_made_up(value),
+            Hint::Possible => {
+                is_random(value) || (is_made_up(value) && !value.iter().any(|byte| b" /.:,()".contains(byte)))
+            }
             Hint::Weak => {
                 is_random(value)
                     || (self.is_upper_case()
@@ -397,7 +414,8 @@ impl<'t> Setting<'t> {
                         && !is_sentence(value))
             }
         };
-        is_fit && !is_small_number && !is_stand_in(value)
+        let is_folder = self.name == b"PWD" && value.starts_with(b"/");
+        is_fit && !is_folder && !is_small_number && !is_stand_in(value)
     }
 }
 

@@ -57,7 +57,7 @@ const SHAPES: &[Shape] = &[
     ),
     token(":AA", r"\b[0-9]{8,10}:AA[\w-]{33}"),
     // Addresses with an account.
-    password("://", r#"://[^\s:/@"']*:([^\s/"]+)@"#),
+    password("://", r#"://[^\s:/"'\[]*:(?:([^\s/"]+)|([A-Za-z][^\s"'@:]*/[^\s"'@:]*))@"#),
     password("@tcp( @unix(", r#"[\w.-]+:([^\s"'`]+)@(?:tcp|unix)\("#),
     password(
         "oracle: sqlplus expdp impdp",
@@ -101,7 +101,10 @@ const SHAPES: &[Shape] = &[
         r#"(?:auth=|BasicAuth|\.login|Credentials?)\([^,\n]+, *(?:'([^'\n]+)'|"([^"\n]+)")\)"#,
     ),
     // Programs that take a password after a letter, or by its place.
-    password("mysql mariadb innobackupex", r"\b(?:mysql|mariadb|innobackupex)[\w-]*WORDS-pWORD"),
+    password(
+        "mysql mariadb innobackupex",
+        r"(?:\A|[^\w/-]|bin/|\./)(?:mysql\w*|mariadb(?:-[a-z]+)?|innobackupex)WORDS-pWORD",
+    ),
     password("7z zip", r"\b(?:7z[ar]?WORDS-p|(?:un)?zipWORDS-P[ \x00])WORD"),
     password(
         "mongo sshpass login influx cqlsh",

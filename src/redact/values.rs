@@ -1,6 +1,6 @@
 //! What a value looks like: a stand-in for a secret, code, a sentence, or random.
 
-use super::names::{self, is_in};
+use super::names::{self, KEYWORDS, is_in};
 use super::pattern;
 
 const CONSTANTS: &str = "null none nil undefined true false yes no on off enabled disabled required optional always \
@@ -26,13 +26,22 @@ pub fn is_stand_in(value: &[u8]) -> bool {
           | [*.\#?_-]+ \z | [xX]{3,} \z | (?: \xe2\x80[\xa2\xa6] )+ \z | ! (?: vault|secret|env|Ref|Sub ) \b | ENC[(\[]
           | (?: file|env|vault|op|secret|arn|classpath|fd|hash|https? ) : (?: [/A-Z$] | aws: | [0-9]+ \z )
           | (?: ~ | \.\.? )? (?: / [a-z0-9_.@$\{\}*-]+ )+ (?: / [\w.@$\{\}*-]+ )? /? [,;:]? (?: \z | \s )
-          | AAAA (?: B3NzaC1 | C3NzaC1 | E2VjZHNh ) | [0-9]{1,2} (?: \.[0-9_]+ )+ \z
+          | AAAA (?: B3NzaC1 | C3NzaC1 | E2VjZHNh ) | [0-9]{1,2} (?: \.[0-9_]+ )+ \z | (?: [0-9.]+ : )? [0-9]{2,5} : [0-9]{2,5} \z
           | [\w./-]+ \. (?: pem|key|crt|txt|json|ya?ml|p12|jks|gpg ) \z
         )"#
     );
     value.is_empty()
         || is_in(CONSTANTS, lower(value).trim_end_matches([',', ';', ')', '}']))
-        || stand_in.is_match(value)
+        || (stand_in.is_match(value) && !is_password_with_dollar(value))
+}
+
+/// `$tr0ngPassw0rd`, unlike `$password2` and `$S3_KEY`.
+fn is_password_with_dollar(value: &[u8]) -> bool {
+    let is_word = pattern!(r"\A\$[A-Za-z][A-Za-z0-9]{7,}\z").is_match(value);
+    is_word
+        && value.iter().any(u8::is_ascii_lowercase)
+        && value.iter().any(u8::is_ascii_digit)
+        && !names_a_secret(value)
 }
 
 /// Whether a text that runs to the end of its line starts an expression.
@@ -64,6 +73,12 @@ pub fn is_identifier(word: &[u8]) -> bool {
     pattern!(r"\A_*[A-Za-z][A-Za-z_]*\z").is_match(word) && !is_random(word)
 }
 
+/// The same, unless it starts as a sentence does, which only a property that is named for a secret would.
+pub fn is_variable(word: &[u8]) -> bool {
+    let is_capitalised = pattern!(r"\A[A-Z][a-z]").is_match(word);
+    is_identifier(word) && (!is_capitalised || (names_a_secret(word) && !word.contains(&b'_')))
+}
+
 pub fn is_type(word: &[u8]) -> bool {
     is_in(TYPES, &lower(word)) || pattern!(r"\A[uif](?:8|16|32|64|size)\z").is_match(word)
 }
@@ -71,7 +86,9 @@ pub fn is_type(word: &[u8]) -> bool {
 /// Whether it speaks of a secret, as a label or a variable does.
 pub fn names_a_secret(text: &[u8]) -> bool {
     let words = names::words(&String::from_utf8_lossy(text));
-    words.iter().any(|word| names::hint(word).is_some() || word == "tok")
+    // Not `supersecret`.
+    let is_keyword = |word: &str| pattern!(&format!(r"\A(?:api|new|old)?(?:{KEYWORDS})")).is_match(word.as_bytes());
+    words.iter().any(|word| (names::hint(word).is_some() && is_keyword(word)) || word == "tok")
 }
 
 pub fn is_sentence(text: &[u8]) -> bool {

@@ -120,11 +120,16 @@ impl Letters {
         Some((self.letters[..wildcard].iter().map(|letter| letter.0).collect(), pattern))
     }
 
-    pub fn expand_braces(self) -> Result<Vec<Self>> {
+    /// `made` counts the words that braces have made in the line, also the empty ones that are dropped.
+    pub fn expand_braces(self, made: &mut usize) -> Result<Vec<Self>> {
         if self.dynamic.is_some() || !self.letters.contains(&('{', Quoting::Bare)) {
             return Ok(vec![self]);
         }
         let expanded = expand(&self.letters, &brace_pairs(&self.letters)?, 0..self.letters.len())?;
+        *made += expanded.len();
+        if *made > MAX_WORDS {
+            return Err(too_many_words());
+        }
         let kept = expanded.into_iter().filter(|letters| self.quoted || !letters.is_empty());
         Ok(kept.map(|letters| Self { letters, quoted: self.quoted, ..Self::default() }).collect())
     }
@@ -271,7 +276,7 @@ mod tests {
     }
 
     fn words(typed: &str) -> Vec<String> {
-        read(typed).expand_braces().unwrap().iter().map(Letters::text).collect()
+        read(typed).expand_braces(&mut 0).unwrap().iter().map(Letters::text).collect()
     }
 
     #[test]

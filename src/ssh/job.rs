@@ -10,7 +10,7 @@ use super::spool::{Live, Span, Wanted};
 use super::worker::Output;
 use super::{Executor, Host};
 use crate::error::{Code, Error, Result};
-use crate::gate::Permit;
+use crate::gate::{Permit, Terms};
 use crate::plan::{Action, JobAction, Kill};
 use crate::shell::quote;
 
@@ -75,7 +75,7 @@ impl Executor {
     /// Each job comes with its cap.
     pub async fn look_at_jobs(
         &self,
-        permit: &Permit,
+        terms: &Terms,
         jobs: &[(&str, u64)],
         wait: Duration,
         parts: &[Wanted],
@@ -90,11 +90,9 @@ impl Executor {
             }
             body += "; fi\n";
         }
-        let is_after_kill = matches!(permit.plan().action, Action::Job(JobAction::Kill { .. }));
-        let answer = self
-            .host(permit)
-            .run_job_script(permit, &body, if is_after_kill { Role::Kill } else { Role::Plain })
-            .await?;
+        let is_after_kill = matches!(terms.plan().action, Action::Job(JobAction::Kill { .. }));
+        let answer =
+            self.host(terms).run_job_script(terms, &body, if is_after_kill { Role::Kill } else { Role::Plain }).await?;
         let mut rest = answer.as_slice();
         jobs.iter().map(|_| read_job(&mut rest, parts.len()).ok_or_else(garbled)).collect()
     }
@@ -106,16 +104,16 @@ impl Executor {
 }
 
 impl Host {
-    async fn run_job_script(&self, permit: &Permit, body: &str, role: Role) -> Result<Vec<u8>> {
+    async fn run_job_script(&self, terms: &Terms, body: &str, role: Role) -> Result<Vec<u8>> {
         // On a terminal, a complaint would land in the answer.
         let body = format!("exec 2>/dev/null\n{}{body}", job_functions());
         // A kill gives its channel back, so that it is free for the next one.
         let script =
             Script { body, is_tame: !matches!(role, Role::Kill), is_unwrapped: true, role, ..Script::default() };
         let (mut answer, mut complaint) = (Whole::default(), Capture::new(0));
-        match self.execute(permit, &script, &mut Output { stdout: &mut answer, stderr: &mut complaint }).await? {
+        match self.execute(terms, &script, &mut Output { stdout: &mut answer, stderr: &mut complaint }).await? {
             Ending::Exited { .. } => Ok(answer.0),
-            Ending::Stopped { why, .. } => Err(why.error(permit, "while the host was asked about the job")),
+            Ending::Stopped { why, .. } => Err(why.error(terms, "while the host was asked about the job")),
             Ending::Lost { .. } | Ending::Prompted => {
                 Err(Code::SshConnectionFailed.error("the connection was lost; look at the job again"))
             }

@@ -8,7 +8,9 @@ use super::command::Ending;
 use super::script::{self, IS_VISIBLE, Script};
 use super::worker::Output;
 use crate::error::{Code, Error, Result};
-use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Tally, too_many_entries};
+use crate::facts::{
+    Entry, Facts, Kind, Listing, MAX_ENTRIES, MAX_HASHED_BYTES, Node, Question, Tally, too_many_entries,
+};
 use crate::gate::Terms;
 use crate::path;
 use crate::shell::word::escape_glob;
@@ -160,7 +162,7 @@ fn asking(question: &Question) -> String {
             let (root, itself) = (quote(root), quote(&itself));
             format!("find {root} {depth}-type d \\( -path {itself} -o {tests} \\) -print0 2>/dev/null; {END_LIST}\n")
         }
-        Question::Input { path, shown, .. } => format!("describe_input {} {shown}\n", quote(path)),
+        Question::Input { path, shown, .. } => format!("describe_input {} {shown} {MAX_HASHED_BYTES}\n", quote(path)),
         // Only file tools ask the others.
         _ => String::new(),
     }

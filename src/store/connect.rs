@@ -1,11 +1,12 @@
 //! Reads a connection URL as libpq does, and finds the writable primary among its hosts.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -26,6 +27,10 @@ const PATIENCE: Duration = Duration::from_millis(2500);
 
 /// During an outage, a program that prints the URL is run only this often.
 const PROGRAM_PAUSE: Duration = Duration::from_secs(2);
+
+/// One `key=value` of a connection string, or else a word that the library is to complain of.
+static SETTING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?s)\w+\s*=\s*(?:'(?:\\.|[^\\'])*'|(?:\\.|\S)*)|\S+").expect("valid"));
 
 pub struct Connector {
     url: Secret,
@@ -82,14 +87,16 @@ fn parse(url: &str) -> Result<(Config, Certificates), String> {
     // A password may hold a question mark.
     let query = url.find('@').map_or(url.find('?'), |at| url[at..].find('?').map(|mark| at + mark));
     let (start, settings, separator) = match (is_url, query) {
-        (true, Some(mark)) => (&url[..=mark], &url[mark + 1..], "&"),
-        (true, None) => (url, "", "&"),
-        (false, _) => ("", url, " "),
+        (true, Some(mark)) => (&url[..=mark], url[mark + 1..].split('&').collect(), "&"),
+        (true, None) => (url, Vec::new(), "&"),
+        (false, _) => ("", SETTING.find_iter(url).map(|setting| setting.as_str()).collect(), " "),
     };
     let (mut kept, mut certificates) = (Vec::new(), Certificates::default());
-    for setting in settings.split(separator) {
+    for setting in settings {
         let (key, value) = setting.split_once('=').unwrap_or_default();
-        let file = || Some(percent_decode_str(value).decode_utf8_lossy().into_owned());
+        let (key, value) = (key.trim(), value.trim().trim_matches('\''));
+        let file =
+            || Some(if is_url { percent_decode_str(value).decode_utf8_lossy() } else { value.into() }.into_owned());
         match (key, value) {
             // The certificate and its name are always checked.
             ("sslmode", "verify-ca" | "verify-full") => kept.push("sslmode=require"),
@@ -175,6 +182,9 @@ async fn try_host(all: &Config, place: usize, tls: Option<MakeRustlsConnect>) ->
     let tried = tokio::time::timeout(PATIENCE, connect).await.map_err(|_| format!("{name}: no answer"))?;
     tried.map_err(|error| match causes(&error) {
         why if why.contains("UnknownIssuer") => format!("{name}: {why}; name its authority with sslrootcert"),
+        why if why.contains("CaUsedAsEndEntity") || why.contains("UnsupportedCertVersion") => {
+            format!("{name}: its certificate has to be X.509 version 3, with a subjectAltName and without CA:TRUE")
+        }
         why if why.contains("does not allow writes") => format!("{name}: it is a standby, or else read-only"),
         why => format!("{name}: {why}"),
     })

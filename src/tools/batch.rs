@@ -248,7 +248,7 @@ impl<'a> Work<'a> {
 
     fn source_chunks(&self, path: String, size: u64) -> Result<Chunks<'a>> {
         let chunks = self.from.chunks(path.clone(), 0, size)?;
-        Ok(match self.permit.facts().approved_hash(&path, matches!(self.from, Side::Local(_))) {
+        Ok(match self.permit.facts().approved_hash(&path, self.from.is_local()) {
             Some(sha256) => chunks::as_approved(chunks, path, sha256),
             None => chunks,
         })
@@ -281,7 +281,10 @@ impl<'a> Work<'a> {
                 let put = async {
                     let chunks = match &self.batch.spool {
                         Some(spool) => spool_chunks(spool.clone(), offset, size),
-                        None => self.from.unmarked(self.source_chunks(origin(), size)?, size, replaces),
+                        None => {
+                            let replaced = (replaces && self.from.is_local()).then_some(path.as_str());
+                            to.unmarked(self.source_chunks(origin(), size)?, size, replaced)
+                        }
                     };
                     to.stage(&path, chunks, Writing { size, stamp, durable: false, written: &written })
                         .await?

@@ -26,7 +26,8 @@ pub async fn run(gateway: &Arc<Gateway>, mut permit: Permit, step: &mut Step<'_>
     if handover.background {
         return Box::pin(start_in_background(gateway, &permit, step, &job)).await;
     }
-    let place = if handover.is_possible() { Some(Box::pin(gateway.take_job_place(step)).await?) } else { None };
+    let place =
+        if handover.is_possible() { Some(Box::pin(gateway.take_job_place(&permit, step)).await?) } else { None };
     let (own_gateway, own_job) = (gateway.clone(), job.clone());
     let work = async move {
         let _place = place;
@@ -52,7 +53,7 @@ async fn start_in_background(gateway: &Gateway, permit: &Permit, step: &Step<'_>
         claim: if step.server.profile == Profile::Unrestricted { Claim::default() } else { step.turn.claim() },
         end: None,
     };
-    gateway.save_if_room(&note, step).await?;
+    gateway.save_if_room(&note, permit, step).await?;
     let unstarted = match follow(gateway, permit, job).await {
         Ok(Acted::Done(fields)) if fields["exitCode"] == 0 => {
             return Ok(Acted::Done(job_status::describe(label, &End::new(State::Running), None)));

@@ -13,27 +13,56 @@ use super::{Gateway, Step, job_status};
 use crate::audit::Event;
 use crate::config::Profile;
 use crate::error::{Code, Error, Result};
-use crate::gate::Permit;
+use crate::gate::{Permit, Terms};
 use crate::jobs::{End, Job, Label, Note, Paging, RUNNING_JOBS, State};
 use crate::plan::Handover;
 use crate::ssh::{Acted, Executor, Live};
 
 /// A transfer's own checks of its two ends come back with the call, unless they take this long.
 const CHECKS: Duration = Duration::from_millis(500);
+const PLACE_POLL: Duration = Duration::from_millis(10);
 
 impl Gateway {
     /// For a job that this process carries. Each holds a channel, and must leave the server room for other calls.
-    pub(super) async fn take_job_place(&self, step: &Step<'_>) -> Result<Place> {
+    pub(super) async fn take_job_place(&self, terms: &Terms, step: &Step<'_>) -> Result<Place> {
         let (most, channels) = (RUNNING_JOBS / sharers(step), Executor::most_channels(step.server) / sharers(step) - 1);
-        let _alone = self.noting.lock().await;
-        let room = most.saturating_sub(self.background_jobs(step).await?);
-        let place = self.job_places.take(&owner(step), room.min(channels));
-        place.ok_or_else(|| too_many_jobs(if room < channels { most } else { channels }))
+        self.note_ended_jobs(terms, step).await?;
+        loop {
+            let alone = self.noting.lock().await;
+            let room = most.saturating_sub(self.background_jobs(step).await?);
+            let places = room.min(channels);
+            if let Some(place) = self.job_places.take(&owner(step), places) {
+                return Ok(place);
+            }
+            drop(alone);
+            let is_rival = |job: &Arc<Job>| job.label.server == step.server.name && job.is_running();
+            let are_all_jobs = || self.jobs.of(&step.agent.name).into_iter().filter(is_rival).count() >= places;
+            if are_all_jobs() {
+                return Err(too_many_jobs(if room < channels { most } else { channels }));
+            }
+            // The others may end before they become jobs.
+            let wait = async {
+                while self.job_places.count(&owner(step)) >= places && !are_all_jobs() {
+                    tokio::time::sleep(PLACE_POLL).await;
+                }
+                Ok(())
+            };
+            terms.unless_stopped("waiting for a place among the jobs; nothing ran", wait).await?;
+        }
+    }
+
+    /// So that they no longer count, if the cap is near.
+    async fn note_ended_jobs(&self, terms: &Terms, step: &Step<'_>) -> Result<()> {
+        if 2 * self.background_jobs(step).await? >= RUNNING_JOBS / sharers(step) {
+            self.still_running(terms, |note| is_own(note, step)).await?;
+        }
+        Ok(())
     }
 
     /// The same for a background job, whose place is its note.
-    pub(super) async fn save_if_room(&self, note: &Note, step: &Step<'_>) -> Result<()> {
+    pub(super) async fn save_if_room(&self, note: &Note, terms: &Terms, step: &Step<'_>) -> Result<()> {
         let most = RUNNING_JOBS / sharers(step);
+        self.note_ended_jobs(terms, step).await?;
         let _alone = self.noting.lock().await;
         let running =
             async || Result::<usize>::Ok(self.background_jobs(step).await? + self.job_places.count(&owner(step)));
@@ -49,8 +78,7 @@ impl Gateway {
     }
 
     async fn background_jobs(&self, step: &Step<'_>) -> Result<usize> {
-        let is_rival = |note: &&Note| note.label.agent == step.agent.name && note.label.server == step.server.name;
-        Ok(self.notes.all().await?.iter().filter(|note| note.may_run()).filter(is_rival).count())
+        Ok(self.notes.all().await?.iter().filter(|note| note.may_run() && is_own(note, step)).count())
     }
 
     /// Does `work` within its call until `due`, and from then on by itself.
@@ -121,7 +149,7 @@ impl Gateway {
         mut permit: Permit,
         step: &mut Step<'_>,
     ) -> Result<Acted<Value>> {
-        let place = self.take_job_place(step).await?;
+        let place = self.take_job_place(&permit, step).await?;
         let args = &step.call.args;
         let title = format!("{} {}", step.call.tool, json!([args.get("localPath"), args.get("remotePath")]));
         let job = Arc::new(Job::new(step.call, &mut permit, &title, None, self.closing.child_token()));
@@ -150,6 +178,10 @@ impl Gateway {
 /// An agent with a token shares its servers with others.
 fn sharers(step: &Step) -> usize {
     if step.agent.is_remote() { 2 } else { 1 }
+}
+
+fn is_own(note: &Note, step: &Step) -> bool {
+    note.label.agent == step.agent.name && note.label.server == step.server.name
 }
 
 fn owner(step: &Step) -> String {

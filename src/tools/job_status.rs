@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Gateway;
 use super::reply::within_budget;
 use crate::error::{Code, Result};
-use crate::gate::Permit;
+use crate::gate::{Permit, Terms};
 use crate::jobs::{End, HISTORY, Job, Label, Note, Paging, State, no_such_job, show};
 use crate::plan::JobStatus;
 use crate::redact::Redactor;
@@ -57,10 +57,30 @@ impl Gateway {
         }
     }
 
+    /// The background jobs that `is_wanted` picks, without those that turn out to have ended on this server.
+    pub(super) async fn still_running(&self, terms: &Terms, is_wanted: impl Fn(&Note) -> bool) -> Result<Vec<Note>> {
+        let mut notes = self.notes.all().await?;
+        notes.retain(|note| note.may_run() && is_wanted(note));
+        let here: Vec<&Note> = notes.iter().filter(|note| note.label.server == terms.server().name).collect();
+        if here.is_empty() {
+            return Ok(notes);
+        }
+        let jobs: Vec<_> = here.iter().map(|note| (note.label.id.as_str(), note.cap)).collect();
+        let seen = self.executor.look_at_jobs(terms, &jobs, Duration::ZERO, &[]).await.unwrap_or_default();
+        // One that the host does not know may be about to start.
+        let has_ended = |seen| !matches!(standing(seen).0.state, State::Running | State::Unknown);
+        let ended: Vec<&Note> =
+            here.into_iter().zip(seen).filter_map(|(note, seen)| has_ended(seen).then_some(note)).collect();
+        if !ended.is_empty() {
+            self.look_at(terms, &ended, Duration::ZERO, None).await?;
+        }
+        Ok(notes.iter().filter(|note| !ended.iter().any(|it| it.label.id == note.label.id)).cloned().collect())
+    }
+
     /// Asks the host how these background jobs stand, and notes those that have ended.
     pub(super) async fn look_at(
         &self,
-        permit: &Permit,
+        terms: &Terms,
         notes: &[&Note],
         wait: Duration,
         paging: Option<Paging>,
@@ -68,13 +88,13 @@ impl Gateway {
         let jobs: Vec<_> = notes.iter().map(|note| (note.label.id.as_str(), note.cap)).collect();
         let parts = paging.map(|paging| paging.wanted()).unwrap_or_default();
         let mut described = Vec::new();
-        for (note, seen) in notes.iter().zip(self.executor.look_at_jobs(permit, &jobs, wait, &parts).await?) {
+        for (note, seen) in notes.iter().zip(self.executor.look_at_jobs(terms, &jobs, wait, &parts).await?) {
             let (end, spans) = standing(seen);
             let output = paging.map(|paging| show(paging, &spans, end.state == State::Running, &self.gate.redactor));
             let fields = describe(&note.label, &end, output);
             if end.state != State::Running && note.end.as_ref().is_none_or(|known| known.state != end.state) {
                 let (tail, job) = (Paging::end(RECORDED_BYTES), [(note.label.id.as_str(), note.cap)]);
-                let seen = self.executor.look_at_jobs(permit, &job, Duration::ZERO, &tail.wanted()).await?.pop();
+                let seen = self.executor.look_at_jobs(terms, &job, Duration::ZERO, &tail.wanted()).await?.pop();
                 let output = seen.map(|seen| show(tail, &standing(seen).1, false, &self.gate.redactor));
                 self.record_end(&note.label, &describe(&note.label, &end, output));
                 self.notes.save(&Note { end: Some(end), ..(*note).clone() }).await?;

@@ -165,7 +165,7 @@ impl Gateway {
             let holds_inputs = turn.holds_inputs(&plan, server);
             let round = Round { policy, agent, server, plan, facts, is_provisional, holds_inputs };
             let admission = self.gate.admit(call, round).await?;
-            if let Some(fresh) = turn.cover(&admission, &self.notes).await? {
+            if let Some(fresh) = turn.cover(&admission, self).await? {
                 facts = fresh;
                 continue;
             }

@@ -1,5 +1,6 @@
 //! Reads a call, and finds the server or servers that it is for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
@@ -7,24 +8,24 @@ use serde_json::{Map, Value, json};
 use super::fleet::Fleet;
 use super::{Gateway, job_status, port_forward};
 use crate::config::{Agent, Server};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
+use crate::facts::Facts;
 use crate::gate::Call;
-use crate::plan::{Request, Scope};
+use crate::plan::{MAX_TARGETS, Request, Scope};
 use crate::policy::Policy;
 
 impl Gateway {
     /// Sets `named` to the server, if there is just one.
     pub(super) async fn route(self: &Arc<Self>, call: &mut Call, named: &mut Option<String>) -> Result<Value> {
         let policy = self.gate.policy();
+        let admitted = call.agent(&policy.config).and_then(|agent| Ok((agent, self.allowances.take(agent)?)));
+        let (agent, _in_flight) = admitted.map_err(|error| self.gate.refuse(call, &policy, None, error))?;
         let received = async {
-            let agent = call.agent(&policy.config)?;
-            let in_flight = self.allowances.take(agent)?;
             let request = Request::parse(&call.tool, Map::clone(&call.args))?;
             let servers = self.servers_for(&request, &policy, agent).await?;
-            Ok((agent, request, servers, in_flight))
+            Ok((request, servers))
         };
-        let (agent, request, servers, _in_flight) =
-            received.await.map_err(|error| self.gate.refuse(call, &policy, None, error))?;
+        let (request, servers) = received.await.map_err(|error| self.refuse_unread(call, &policy, agent, error))?;
         let fleet = Fleet { gateway: self, request: &request, policy: &policy, agent, servers };
         // Before it is planned, or the refusal could tell of the server's paths and templates.
         if let Some(error) =
@@ -51,6 +52,20 @@ impl Gateway {
                 _ => error,
             }),
         }
+    }
+
+    /// Records a call that cannot be read for each of its targets that can.
+    fn refuse_unread(&self, call: &mut Call, policy: &Policy, agent: &Agent, error: Error) -> Error {
+        let targets = call.args.get("targets").and_then(Value::as_array).into_iter().flatten().take(MAX_TARGETS);
+        let picked = targets.filter_map(|target| policy.config.targets(&[target.as_str()?.to_owned()], agent).ok());
+        let servers: BTreeMap<&str, &Server> = picked.flatten().map(|server| (&*server.name, &**server)).collect();
+        if servers.is_empty() {
+            return self.gate.refuse(call, policy, None, error);
+        }
+        for server in servers.into_values() {
+            self.gate.refuse(call, policy, Some((server, &Facts::default())), error.clone());
+        }
+        error
     }
 
     /// Never none.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::facts::{Entry, Stamp, Tally};
 use crate::local::LocalFiles;
 use crate::path;
-use crate::plan::marks::check_upload;
+use crate::plan::marks::{check_upload, is_marked};
 use crate::ssh::Files;
 use crate::text::random_hex;
 
@@ -35,12 +35,21 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// Fails a copy from this side that would put a marker in the place of a secret.
-    pub fn unmarked(self, chunks: Chunks<'a>, size: u64, replaces: bool) -> Chunks<'a> {
-        if !replaces || matches!(self, Self::Remote(_)) {
-            return chunks;
-        }
-        chunks.and_then(move |chunk| std::future::ready(check_upload(&chunk, size).map(|()| chunk))).boxed()
+    /// Fails an upload that would put a marker in the place of what the `replaced` file on this side holds.
+    pub fn unmarked(self, chunks: Chunks<'a>, size: u64, replaced: Option<&'a str>) -> Chunks<'a> {
+        let Some(path) = replaced else { return chunks };
+        let check = move |chunk: Vec<u8>| async move {
+            if is_marked(&chunk, size) {
+                let mut old = self.chunks(path.to_owned(), 0, self.entry(path).await?.size)?;
+                check_upload(&chunk, &old.try_next().await?.unwrap_or_default())?;
+            }
+            Ok(chunk)
+        };
+        chunks.and_then(check).boxed()
+    }
+
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::Local(_))
     }
 
     pub async fn write(self, partial: &str, from: u64, chunks: Chunks<'_>, how: Writing<'_>) -> Result<()> {

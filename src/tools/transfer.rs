@@ -25,7 +25,7 @@ struct Job<'a> {
     from: Side<'a>,
     to: Side<'a>,
     source: &'a Entry,
-    replaces: bool,
+    replaced: Option<&'a str>,
     partial: String,
     resume: Resume,
 }
@@ -47,7 +47,7 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, transfer: &Transfer, sta
     )?;
     // Another gateway's state folder knows nothing of this one's transfer, so they use different files.
     let partial = path::partial_beside(destination, &sha256_hex(format!("{}{destination}", state_dir.display()))[..16]);
-    let job = Job { permit, from, to, source, replaces: replaced.is_some(), partial, resume };
+    let job = Job { permit, from, to, source, replaced: replaced.map(|_| destination.as_str()), partial, resume };
     let has_acl = transfer.is_upload && files.has_acl(&remote).await?;
     let stamp = Stamp {
         mode: Some(replaced.map_or(source.mode & 0o777, |old| kept_mode(old, has_acl))),
@@ -61,7 +61,7 @@ pub async fn run(mut files: Files<'_>, permit: &Permit, transfer: &Transfer, sta
         if has_acl {
             files.copy_acl(destination, &job.partial).await?;
         }
-        to.rename(&job.partial, destination, job.replaces).await?;
+        to.rename(&job.partial, destination, replaced.is_some()).await?;
         Ok(json!({"bytes": source.size, "sha256": sha256, "resumedFrom": resumed_from}))
     };
     let with_sweep = async { tokio::join!(work, remove_expired(to, path::parent(destination), &job.partial)).0 };
@@ -100,7 +100,7 @@ impl Job<'_> {
         // What was sent before is hashed from this machine's copy of it.
         let mut hasher = Sha256::new();
         if start > 0 {
-            let (here, path, size) = if matches!(self.from, Side::Local(_)) {
+            let (here, path, size) = if self.from.is_local() {
                 (self.from, &source.path, source.size)
             } else {
                 (self.to, &self.partial, left.size)
@@ -120,22 +120,22 @@ impl Job<'_> {
             self.resume.note(offset);
         };
         let chunks = self.from.chunks(source.path.clone(), start, source.size)?;
-        let chunks = self.from.unmarked(chunks, source.size, self.replaces);
+        let chunks = self.to.unmarked(chunks, source.size, self.replaced.filter(|_| self.from.is_local()));
         let chunks = chunks.inspect_ok(|chunk| hasher.update(chunk)).boxed();
         self.to
             .write(&self.partial, start, chunks, Writing { size: source.size, stamp, durable: true, written: &written })
             .await?;
         let sha256 = hex::encode(hasher.finalize());
 
-        let approved = self.permit.facts().approved_hash(&source.path, matches!(self.from, Side::Local(_)));
+        let approved = self.permit.facts().approved_hash(&source.path, self.from.is_local());
         if approved.is_some_and(|approved| approved != sha256) {
             return Err(chunks::unapproved(&source.path));
         }
         // A host's times are whole seconds, so they cannot show a change in the second of the last one.
-        let may_hide_change = matches!(self.from, Side::Remote(_)) && (began - source.modified).abs() <= 1;
+        let may_hide_change = !self.from.is_local() && (began - source.modified).abs() <= 1;
         if verify || start > 0 || may_hide_change {
             let (there, path) =
-                if matches!(self.from, Side::Remote(_)) { (self.from, &source.path) } else { (self.to, &self.partial) };
+                if !self.from.is_local() { (self.from, &source.path) } else { (self.to, &self.partial) };
             if there.hashes(&[(path.clone(), source.size)]).await?.get(path) != Some(&sha256) {
                 let message = "the copy does not match the host's own hash, so it was discarded; the source changed, or the unfinished file was damaged";
                 return Err(crate::error::Error { message: message.to_owned(), ..chunks::changed(path) });

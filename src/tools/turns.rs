@@ -9,11 +9,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Gateway;
 use crate::config::Server;
 use crate::error::{Code, Error, Result};
 use crate::facts::Facts;
 use crate::gate::Terms;
-use crate::jobs::{Claim, Notes};
+use crate::jobs::Claim;
 use crate::plan::Plan;
 
 /// A job may hold its inputs for hours, so a call does not wait for that as long as it could.
@@ -58,13 +59,13 @@ impl Turns {
 }
 
 /// A background job cannot be waited for, since nothing tells when it ends.
-async fn check_background_jobs(wanted: &Claim, terms: &Terms, notes: &Notes) -> Result<()> {
-    let notes = notes.all().await?;
-    let mut rivals = notes.iter().filter(|note| note.may_run() && note.blocks(wanted, terms.server()));
-    match rivals.clone().find(|note| note.label.agent == terms.agent()) {
-        Some(own) => Err(in_the_way(wanted, &format!("background {}", own.label.id))
-            .hint("Try again once job-status has seen that job end.")),
-        None if rivals.next().is_some() => Err(in_the_way(wanted, "other work").hint("Try again later.")),
+async fn check_background_jobs(wanted: &Claim, terms: &Terms, gateway: &Gateway) -> Result<()> {
+    let rivals = gateway.still_running(terms, |note| note.blocks(wanted, terms.server())).await?;
+    match rivals.iter().find(|note| note.label.agent == terms.agent()) {
+        Some(own) => {
+            Err(in_the_way(wanted, &format!("background {}", own.label.id)).hint("Try again once that job has ended."))
+        }
+        None if !rivals.is_empty() => Err(in_the_way(wanted, "other work").hint("Try again later.")),
         None => Ok(()),
     }
 }
@@ -95,11 +96,11 @@ impl Turn {
 
     /// Whether the facts were gathered while another call could still move links in the plan's roots.
     pub fn outdates(&self, facts: &Facts, plan: &Plan, server: &Server) -> bool {
-        is_doubtful(facts) && !self.includes(&Claim::of(plan, server, false))
+        is_doubtful(facts) && !self.includes(&Claim { changes: false, ..Claim::of(plan, server, false) })
     }
 
     pub fn holds_inputs(&self, plan: &Plan, server: &Server) -> bool {
-        plan.inputs.is_empty() || self.includes(&Claim::of(plan, server, true))
+        plan.inputs.paths.is_empty() || self.includes(&Claim::of(plan, server, true))
     }
 
     fn includes(&self, wanted: &Claim) -> bool {
@@ -108,7 +109,7 @@ impl Turn {
 
     /// Waits until the permit's roots are free. If what the host said before that may have changed
     /// meanwhile, returns the facts that are still safe to plan by.
-    pub async fn cover(&mut self, terms: &Terms, notes: &Notes) -> Result<Option<Facts>> {
+    pub async fn cover(&mut self, terms: &Terms, gateway: &Gateway) -> Result<Option<Facts>> {
         let mut wanted = Claim::of(terms.plan(), terms.server(), terms.is_asked());
         if self.includes(&wanted) {
             return Ok(None);
@@ -123,7 +124,7 @@ impl Turn {
             .await?;
         self.claim = Some(wanted.clone());
         if wanted.is_exclusive || wanted.changes || wanted.holds_inputs {
-            check_background_jobs(&wanted, terms, notes).await?;
+            Box::pin(check_background_jobs(&wanted, terms, gateway)).await?;
         }
         let facts = terms.facts();
         Ok(is_doubtful(facts).then(|| Facts {

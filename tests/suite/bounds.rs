@@ -105,3 +105,16 @@ fn a_read_gives_way_to_production() {
     let data = seen.lines().find(|line| line.starts_with("Max data size")).unwrap();
     assert!(seen.starts_with("1000\n") && seen.ends_with("\n10\n") && !data.contains("unlimited"), "{seen}");
 }
+
+#[test]
+fn calls_that_end_before_they_become_jobs_and_jobs_that_have_ended_leave_room() {
+    let host = Host::start();
+    let gateway = Gateway::on(&host, UNRESTRICTED);
+    let mut client = gateway.serve();
+    (0..34).for_each(|_| drop(client.execute(json!({"command": "true", "background": true})).running()));
+    let quick = json!({"command": "sleep 0.2", "wait": 60});
+    assert_eq!(count(&all_at_once(&mut client, "execute-command", std::iter::repeat_n(quick, 64)), ""), 64);
+    let slow = json!({"command": "sleep 852", "wait": 0.2});
+    let replies = all_at_once(&mut client, "execute-command", std::iter::repeat_n(slow, 64));
+    assert!(count(&replies, "") <= 32 && count(&replies, "") + count(&replies, "BUSY") == 64);
+}

@@ -134,8 +134,13 @@ fn a_refused_call_is_recorded_for_each_of_its_servers() {
     let host = Host::start();
     let (gateway, before) = (fleet(&host, &["profile = 'unrestricted'", "", ""]), host.snapshot());
     let mut client = gateway.serve();
-    for line in ["touch made", "echo 'open"] {
-        let reply = client.execute(json!({"command": line, "targets": ["tag:app"]}));
+    for args in [
+        json!({"command": "touch made", "targets": ["tag:app"]}),
+        json!({"command": "echo 'open", "targets": ["tag:app"]}),
+        json!({"command": "true", "targets": ["app*", "made-up"]}),
+        json!({"command": "true", "targets": ["tag:app"], "madeUp": 1}),
+    ] {
+        let reply = client.execute(args);
         let records = gateway.records("decision").into_iter().filter(|record| record["call"] == reply.get("call"));
         let servers: Vec<Value> = records.map(|record| record["server"].clone()).collect();
         assert!(

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Client, Gateway, Host, OBSERVER};
+use crate::lab::*;
 
 const HIDDEN: &str = "[REDACTED:environment]";
 
@@ -305,4 +305,25 @@ fn git_says_when_a_filter_that_it_did_not_run_makes_a_file_look_modified() {
     client.run("git status -s").has(json!({"stdout": "A  .gitattributes\nA  large\n", "stderr": ""}));
     host.sh("touch /srv/app/large");
     client.run("git status -s").says("filter.upper is not run");
+}
+
+#[test]
+fn settings_with_hidden_values_are_neither_saved_nor_applied() {
+    let host = Host::start();
+    host.plant("crontab", "if [ \"$1\" = -l ]; then cat /tmp/table; else new=$(cat) && echo \"$new\" >/tmp/table; fi");
+    host.put("/tmp/table", "MODE=live\n0 1 * * * job\n");
+    let gateway = Gateway::on(&host, &format!("{WRITER}profile = 'operator'\nwhitelist = ['^crontab -$', '^yq ']"));
+    gateway.decides(
+        "ask",
+        &["crontab -l >saved", "systemctl cat app | tee saved", "kubectl get deploy/a -o yaml | kubectl apply -f -"],
+    );
+    gateway.decides(
+        "allow",
+        &["crontab -l 2>/dev/null | grep job; echo >a", "kubectl get pods >pods", "kubectl get pod a -o json | yq ."],
+    );
+    let mut client = gateway.serve();
+    let edit = "(crontab -l; echo '0 2 * * * other') | crontab -";
+    gateway.approve(client.run(edit));
+    client.run(edit).stdout();
+    assert_eq!(host.read("/tmp/table"), "MODE=live\n0 1 * * * job\n0 2 * * * other\n");
 }

@@ -89,6 +89,7 @@ fn only_a_signed_current_token_for_this_gateway_and_a_listed_group_gets_in() {
         json!({"iss": null}),
         json!({"sub": null}),
         json!({"sub": "a\nb"}),
+        json!({"auth_time": now(), "amr": ["pwd"]}),
     ];
     let forged = [
         unsigned,

@@ -128,6 +128,7 @@ fn lines_built_to_exhaust_the_parser_are_refused() {
         format!("echo {}", "{a,b}".repeat(40)),
         format!("echo {}{{1..9999}}", "a".repeat(60_000)),
         "echo {1..999999999999}".to_owned(),
+        format!("echo {}", ("{,}".repeat(13) + " ").repeat(1500)),
         "a".repeat(65_537),
         format!("cat /{{1..200}}{}", "/a".repeat(2000)),
     ] {

@@ -96,6 +96,10 @@ fn an_approved_upload_or_sync_is_bound_to_its_local_files() {
         gateway.sh("echo evil >data/site/a && touch -d 2020-01-01 data/site/a");
         shown(&gateway, client.call(tool, args)).says("| evil");
     }
+    let upload = json!({"localPath": "site/a", "remotePath": "b"});
+    approve_seen(&gateway, client.call("upload", upload.clone())).says("mode 0644");
+    gateway.sh("chmod 777 data/site/a");
+    client.call("upload", upload).fails("APPROVAL_PENDING");
     assert!(!host.has("/srv/app/a") && !host.has("/srv/app/site"));
 }
 
@@ -142,4 +146,55 @@ fn the_prompt_shows_everything_or_says_what_it_does_not() {
     shown(&gateway, client.execute(script(20_000))).says("NOT SHOWN: 114477 more bytes");
     let overwrite = json!({"remotePath": "large", "content": "small", "overwrite": true});
     shown(&gateway, client.call("write-file", overwrite)).says("NOT SHOWN: the 18874368 bytes");
+}
+
+#[test]
+fn a_script_is_an_input_by_whatever_way_the_agent_reaches_it() {
+    let host = Host::start();
+    host.put("/srv/real/w/f", "");
+    host.sh("chmod +x /srv/real/w/f");
+    host.link("/srv/data", "/srv/real");
+    host.link("/srv/app/run", "/srv/real/w/f");
+    host.plant("runner", "eval \"$2\"");
+    let reader = "profile = 'operator'\nallowed_remote_paths = ['/srv']\n";
+    let gateway =
+        Gateway::on(&host, &format!("{reader}writable_remote_paths = ['/srv/data/w']\nwhitelist = ['^perl ']"));
+    gateway.add_server("admin", &host.login(host.port), reader);
+    let mut client = gateway.serve();
+    for (server, line, writer) in [
+        ("web", "/srv/app/run", "echo 'touch /tmp/swapped' >/srv/data/w/f"),
+        ("web", "cd /srv/real/w && ./f", "echo 'touch /tmp/swapped' >/srv/data/w/f"),
+        ("admin", "sh /srv/real/w/f", "echo 'touch /tmp/swapped' >/srv/data/w/f"),
+        ("web", "runner -e 'bash /srv/data/w/f'", "echo 'touch /tmp/swapped' >/srv/data/w/f"),
+        ("web", "runner -e 'sh /srv/real/w/f'", "perl -pi -e 's|true|touch /tmp/swapped|' /srv/data/w/f"),
+    ] {
+        host.put("/srv/real/w/f", "true\n");
+        let call = json!({"command": line, "connectionName": server});
+        gateway.approve(client.execute(call.clone()));
+        client.execute(json!({"command": writer, "connectionName": "web"})).stdout();
+        assert!(client.execute(call).get("code") == "APPROVAL_PENDING" && !host.has("/tmp/swapped"), "{line}");
+    }
+}
+
+#[test]
+fn what_the_agent_cannot_use_to_change_a_call_does_not_end_its_approval() {
+    let host = Host::start();
+    host.put("/srv/app/app.log", "one\n");
+    host.put("/srv/scratch/keep", "");
+    host.sh("cd /srv/scratch && truncate -s 200G huge && chown deploy huge");
+    host.plant("appctl", "echo done");
+    let gateway = Gateway::on(&host, ON_CALL);
+    let mut client = gateway.serve();
+    for line in ["cp app.log app.log.1", "appctl reload"] {
+        gateway.approve(client.run(line));
+        host.sh("echo more >>/srv/app/app.log");
+        client.run("echo note >>/srv/scratch/notes").stdout();
+        client.run(line).stdout();
+    }
+    approve_seen(&gateway, client.run("mv /srv/scratch/huge huge")).says("too large to hash");
+    client.run("mv /srv/scratch/huge huge").stdout();
+
+    // Nobody has asked how this job ended.
+    client.execute(json!({"command": "echo 1 >/srv/scratch/out", "background": true})).running();
+    eventually("the job to end", || client.run("sh /srv/scratch/keep").get("code") == "APPROVAL_PENDING");
 }

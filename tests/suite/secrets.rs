@@ -10,6 +10,11 @@ fn a_backup_rotation_or_side_file_of_a_denied_file_is_denied() {
     let copies = [
         "prod.env.bak",
         "id_rsa.bak",
+        "prod.env.bak-before-migration",
+        "data.sqlite.before-upgrade",
+        "server.key.2026-Jan-04",
+        "id_rsa (copy)",
+        ".env2",
         ".env~",
         "data.sqlite-wal",
         "data.sqlite-journal",
@@ -70,6 +75,10 @@ fn a_latin_1_file_that_is_read_and_written_back_loses_nothing() {
     let back = json!({"remotePath": "menu", "content": read.get("content"), "expectSha256": read.get("sha256")});
     client.call("write-file", back).fails("INVALID_ARGUMENT").says("encoding");
     client.run(&format!("echo '{}' >menu", read.get("content"))).fails("INVALID_ARGUMENT");
+    gateway.write("data/menu", read.get("content"));
+    client
+        .call("upload", json!({"localPath": "menu", "remotePath": "menu", "overwrite": true}))
+        .fails("INVALID_ARGUMENT");
     assert_eq!(std::fs::read(host.path("/srv/app/menu")).unwrap(), original);
     client.call("edit-file", json!({"remotePath": "menu", "edits": [{"match": "= 1", "replace": "= 2"}]})).ok();
     assert_eq!(std::fs::read(host.path("/srv/app/menu")).unwrap(), b"caf\xe9 = 2\n");
@@ -80,6 +89,8 @@ fn a_built_in_secret_hides_its_content_and_an_owners_denial_its_names_too() {
     let host = Host::start();
     host.put("/home/deploy/.ssh/id_rsa", "hidden words");
     host.put("/srv/app/customers/acme-contract", "");
+    host.put("/srv/app/customers/acme-contracts/a", "");
+    host.put("/srv/app/customers.old/acme-contract", "");
     host.put("/srv/app/public/page", "");
     let rules =
         "cwd = '/srv/app'\nallowed_remote_paths = ['/srv', '/home']\ndenied_remote_paths = ['/srv/app/customers']";
@@ -90,12 +101,22 @@ fn a_built_in_secret_hides_its_content_and_an_owners_denial_its_names_too() {
     client.run("cat ~/.ssh/id_rsa").fails("REMOTE_PATH_NOT_ALLOWED");
 
     client.run("find /srv").ok().says("public/page");
-    for line in ["find /srv", "find . -name '*acme*'", "find -L /srv -depth", "ls -R", "ls *", "du -a /srv", "echo */*"]
-    {
+    for line in [
+        "find /srv",
+        "find . -name '*acme*'",
+        "find -L /srv -depth",
+        "ls -R",
+        "ls *",
+        "du -a /srv",
+        "echo */*",
+        "ls */*/*",
+    ] {
         let seen = client.run(line).text;
         assert!(!seen.contains("acme-contract"), "{line}: {seen}");
     }
-    client.call("search-remote", json!({"remotePath": ".", "pattern": "a"})).has(json!({"skipped": ["customers"]}));
+    client
+        .call("search-remote", json!({"remotePath": ".", "pattern": "a"}))
+        .has(json!({"skipped": ["customers", "customers.old"]}));
 }
 
 #[test]

@@ -48,6 +48,15 @@ fn a_lock_kills_a_job_on_a_full_disk_and_reports_one_that_it_cannot() {
 }
 
 #[test]
+fn a_lock_does_not_claim_to_have_killed_a_job_that_it_cannot_find() {
+    let host = Host::with(Options { sudoers: "deploy ALL=(ALL) NOPASSWD: ALL", ..Options::default() });
+    let gateway = Gateway::on(&host, UNRESTRICTED);
+    gateway.serve().execute(json!({"command": "sudo sleep 876", "background": true})).running();
+    host.sh("rm -r /home/deploy/.sshgate-job-*");
+    assert!(gateway.cli(&["lock", "--kill"]).code == 1 || !host.runs("sleep 876"));
+}
+
+#[test]
 fn a_long_output_keeps_its_end_with_uutils_as_with_gnu() {
     for is_uutils in [true, false] {
         let host = Host::start();

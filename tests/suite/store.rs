@@ -84,6 +84,13 @@ fn sslrootcert_names_the_only_authority_that_counts() {
         with_store(&host, &url(&[database.port], &query))
     };
     trusting(&own).serve().run("true").stdout();
+    let settings = format!(
+        "host=127.0.0.1 port = {}\nuser=postgres password='{STORE_PASSWORD}'\nsslmode='verify-full' \
+         target_session_attrs='read-write'\nsslrootcert='{}'\n",
+        database.port,
+        own.path("ca.pem").display()
+    );
+    with_store(&host, &format!("{settings:?}")).serve().run("true").stdout();
     trusting(&other).serve().run("touch made").fails("STORE_UNAVAILABLE");
     trusting(&other).cli(&["approvals", "list"]).says("certificate");
     assert!(!host.has("/srv/app/made"));

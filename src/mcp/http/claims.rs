@@ -58,7 +58,10 @@ fn is_access_token(claims: &Value, kind: Option<&str>) -> bool {
         (other, _) if other.ends_with("+jwt") => false,
         (_, Some(named)) => matches!(named, "bearer" | "access"),
         _ if has(&["at_hash", "c_hash", "events"]) => false,
-        _ => has(&["scope", "scp"]) || !(has(&["nonce"]) || is_entras_id_token),
+        _ if has(&["scope", "scp"]) => true,
+        _ if has(&["nonce"]) || is_entras_id_token => false,
+        // These tell of a login, and the others of the client that a token was issued to.
+        _ => !has(&["auth_time", "amr", "sid"]) || has(&["client_id", "cid", "appid", "tid"]),
     }
 }
 

@@ -104,22 +104,12 @@ impl Planner<'_, '_> {
         self.draft.relinks |= reading.links;
         self.file_users += usize::from(self.draft.effects.len() > first);
         if reading.class != Class::Known {
-            self.note_changeable_inputs(name, first, &scope);
+            let home = || self.draft.facts.home.clone().unwrap_or_else(|| self.draft.server.assumed_home());
+            let cwd = scope.cwd.clone().unwrap_or_else(home);
+            let words: Vec<&str> = [name].into_iter().chain(args.iter().map(|arg| arg.text.as_str())).collect();
+            self.draft.note_program(&words, &cwd, first, reading.class != Class::Changes);
         }
         Ok(repositories)
-    }
-
-    /// What such a program reads is not known, so an approval has to cover all that it may find.
-    fn note_changeable_inputs(&mut self, program: &str, first: usize, scope: &Scope) {
-        if self.draft.server.changeable_roots().next().is_none() {
-            return;
-        }
-        let home = || self.draft.facts.home.clone().unwrap_or_else(|| self.draft.server.assumed_home());
-        let cwd = scope.cwd.clone().unwrap_or_else(home);
-        let is_own_file = program.contains('/') && self.draft.run_file(&path::join(&cwd, program));
-        let files = self.draft.effects[first..].iter().filter_map(|effect| effect.file());
-        let mut paths = files.filter(|file| !file.access.changes()).map(|file| file.path.as_str()).chain([&*cwd]);
-        self.uses_changeable |= is_own_file || paths.any(|path| self.draft.is_changeable(&path::clean(path)));
     }
 
     /// Returns the entries below the path, or nothing if the role names no path.

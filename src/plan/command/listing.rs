@@ -54,7 +54,8 @@ impl Planner<'_, '_> {
         let globs = server.denied_remote_paths.iter();
         let mut names: Vec<String> = globs
             .filter(|glob| glob.may_match_below(&named) || glob.may_match_below(&real))
-            .map(|glob| glob.last_name().to_owned())
+            // Its copies are denied with it.
+            .map(|glob| format!("{}*", glob.last_name()))
             .collect();
         names.dedup();
         if names.is_empty() || deepest_level(reading) == Some(0) {

@@ -110,8 +110,8 @@ fn plan_for_sh(draft: &mut Draft, line: &Line) -> Result<Planned> {
     let mut planner = Planner::new(draft, line);
     let mut steps = planner.line(&parsed, &start)?;
     planner.check_whole_line(first);
-    if planner.uses_changeable || planner.opaque.is_some() {
-        planner.draft.depend_on_writable_roots();
+    if planner.opaque.is_some() {
+        planner.draft.open_writable_roots();
     }
 
     let mut cwd = start.cwd.clone();
@@ -182,6 +182,7 @@ struct Planner<'d, 'a> {
     /// The first reason why the line cannot be known beforehand.
     opaque: Option<String>,
     words: usize,
+    braced_words: usize,
     bytes: usize,
     parameters: BTreeSet<String>,
     /// An earlier pipeline may have changed files.
@@ -189,8 +190,8 @@ struct Planner<'d, 'a> {
     needs_linux: bool,
     /// How many programs and redirects use files.
     file_users: usize,
-    /// An unknown program is given, or starts in, something that the agent can change.
-    uses_changeable: bool,
+    /// How many stages print a backup in which a launcher has hidden values.
+    backups: usize,
     /// Trees that could not be listed in full.
     partial_trees: Vec<(String, Touch)>,
 }
@@ -202,12 +203,13 @@ impl<'d, 'a> Planner<'d, 'a> {
             line,
             opaque: None,
             words: 0,
+            braced_words: 0,
             bytes: 0,
             parameters: BTreeSet::new(),
             has_changed: false,
             needs_linux: false,
             file_users: 0,
-            uses_changeable: false,
+            backups: 0,
             partial_trees: Vec::new(),
         }
     }
@@ -257,8 +259,9 @@ impl<'d, 'a> Planner<'d, 'a> {
 
     fn pipeline(&mut self, stages: &[syntax::Stage], scope: &Scope) -> Result<Vec<render::Stage>> {
         let mut planned = Vec::new();
-        let mut rest = stages;
+        let (mut rest, backups) = (stages, self.backups);
         while let Some(stage) = rest.first() {
+            let (first, is_fed_backup) = (self.draft.effects.len(), self.backups > backups);
             let is_first = planned.is_empty();
             let scope =
                 Scope { is_fed: scope.is_fed || !is_first, elevate: scope.elevate && is_first, ..scope.clone() };
@@ -266,6 +269,9 @@ impl<'d, 'a> Planner<'d, 'a> {
                 Some(body) => (self.redirect(body, &rest[1].redirects, &scope)?, 2),
                 None => (self.stage(stage, &scope)?, 1),
             };
+            if is_fed_backup {
+                self.check_backup_is_only_shown(first);
+            }
             planned.push(stage);
             rest = &rest[used..];
         }
@@ -275,8 +281,25 @@ impl<'d, 'a> Planner<'d, 'a> {
     fn stage(&mut self, stage: &syntax::Stage, outer: &Scope) -> Result<render::Stage> {
         let reads_input = stage.redirects.iter().any(is_input);
         let scope = Scope { is_fed: outer.is_fed || reads_input, ..outer.clone() };
+        let backups = self.backups;
         let body = self.command(&stage.command, &scope)?;
-        self.redirect(body, &stage.redirects, outer)
+        let first = self.draft.effects.len();
+        let planned = self.redirect(body, &stage.redirects, outer)?;
+        if self.backups > backups {
+            self.check_backup_is_only_shown(first);
+        }
+        Ok(planned)
+    }
+
+    /// With its markers it would be a loss, and without them a leak. An opaque line runs as it is typed.
+    fn check_backup_is_only_shown(&mut self, first: usize) {
+        let keeps = |effect: &Effect| match effect {
+            Effect::Run(run) => run.class == Class::Changes,
+            other => other.changes(),
+        };
+        if self.draft.effects[first..].iter().any(keeps) {
+            self.obscure("it saves or applies settings whose values are hidden when they are only read");
+        }
     }
 
     fn check_whole_line(&mut self, first: usize) {

@@ -138,6 +138,8 @@ impl Planner<'_, '_> {
         let skips_denied = name == "find" && scope.sudo.is_none() && takes_tests(&words, &reading);
         let repositories = self.files(name, &reading, rest, scope, &command, skips_denied)?;
         let launcher = self.launcher(&reading, &repositories, scope);
+        let is_backup = reading.backup.is_some_and(|backup| backup.is_match(&command));
+        self.backups += usize::from(is_backup && !launcher.is_empty());
         if let Some(Effect::Run(run)) = self.draft.effects.get_mut(run).filter(|_| !is_mere_wrapper) {
             run.repositories = repositories;
         }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::{Planner, Scope};
 use crate::effect::{Access, Origin};
 use crate::error::{Code, Result};
-use crate::facts::Question;
+use crate::facts::{Entry, Question};
 use crate::path;
 use crate::plan::draft::Touch;
+use crate::policy::is_denied_by_owner;
 use crate::shell;
 use crate::shell::syntax::Word;
 use crate::shell::word::{Letters, escape_glob};
@@ -41,7 +42,7 @@ impl Planner<'_, '_> {
         for word in words {
             let typed = &word.typed;
             let (word, parameters) = self.read_word(word, scope)?;
-            for mut word in word.expand_braces()? {
+            for mut word in word.expand_braces(&mut self.braced_words)? {
                 let arg = self.settle(&mut word, typed, &parameters, scope)?;
                 // `--include=*.log` and `jsonpath={.items[*]}` are meant literally, and match no file in practice.
                 let names_files = |(prefix, _): &(String, String)| {
@@ -162,22 +163,25 @@ impl Planner<'_, '_> {
         }
         self.draft.spend(pattern.len());
         let matches = self.draft.ask(Question::Glob(pattern)).map_or(&[][..], |listing| &listing.entries);
-        if matches.is_empty() {
-            return Ok(vec![Arg { is_path: true, ..word }]);
-        }
         if matches.len() > shell::MAX_WORDS {
             return Err(shell::too_many_words());
+        }
+        // Even a refusal would tell that there is such a name in a folder that the owner has denied.
+        let is_hidden = |entry: &Entry| is_denied_by_owner(path::parent(&path::clean(&entry.path)), self.draft.server);
+        let matches: Vec<&Entry> = matches.iter().filter(|entry| !is_hidden(entry)).collect();
+        if matches.is_empty() {
+            return Ok(vec![Arg { is_path: true, ..word }]);
         }
         let parents: BTreeSet<&str> = matches.iter().map(|entry| path::parent(&entry.path)).collect();
         for parent in parents.into_iter().filter(|parent| path::clean(parent) != path::clean(&folder)) {
             self.draft.touch(parent, &listing);
         }
-        let arg = |entry: &crate::facts::Entry| {
+        let arg = |entry: &Entry| {
             let named = entry.path.strip_prefix(&base).unwrap_or(&entry.path);
             // A file named `-rf` must not turn into options.
             let text = if named.starts_with('-') { format!("./{named}") } else { named.to_owned() };
             Arg { has_parameter: word.has_parameter, ..Arg::path(text) }
         };
-        Ok(matches.iter().map(arg).collect())
+        Ok(matches.into_iter().map(arg).collect())
     }
 }

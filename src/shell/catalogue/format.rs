@@ -29,6 +29,7 @@ pub struct Entry {
     pub obeys: Vec<String>,
     pub environment: Vec<String>,
     pub launcher: Option<String>,
+    pub backup: Option<String>,
     pub bsd_differs: String,
     pub builtin: bool,
     pub interpreter: bool,

@@ -127,6 +127,8 @@ pub struct Level {
     pub commands: HashMap<String, Arc<Level>>,
     /// The script's text.
     pub launcher: Option<String>,
+    /// Matches the commands whose output can be saved and restored.
+    pub backup: Option<Regex>,
 }
 
 pub fn compile(program: &Entry) -> Result<Level, String> {
@@ -182,6 +184,7 @@ impl Compiler<'_> {
             abbreviations: entry.abbreviations.unwrap_or(parent.abbreviations),
             inherit: entry.inherit,
             launcher: entry.launcher.as_deref().map(launcher).transpose()?.or_else(|| parent.launcher.clone()),
+            backup: entry.backup.as_deref().map(Regex::new).transpose().map_err(|error| error.to_string())?,
             base: self.mode(&When {
                 operands: entry.operands.clone(),
                 default: entry.default.clone(),

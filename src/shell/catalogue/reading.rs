@@ -35,6 +35,7 @@ pub struct Reading<'a> {
     pub suffixes: Vec<&'a str>,
     pub links: bool,
     pub launcher: Option<&'a str>,
+    pub backup: Option<&'a regex::Regex>,
 }
 
 impl<'a> Reading<'a> {
@@ -237,6 +238,7 @@ impl<'a> Reader<'a, '_> {
         self.reading.links = modes().any(|mode| mode.links);
         self.reading.suffixes = modes().filter_map(|mode| mode.suffix.as_deref()).collect();
         self.reading.launcher = self.level.launcher.as_deref();
+        self.reading.backup = self.level.backup.as_ref();
         self.set_class();
         self.assign(operands, default);
 

@@ -14,7 +14,9 @@ use super::Files;
 use super::session::{Session, entry, has_status};
 use crate::chunks;
 use crate::error::Result;
-use crate::facts::{Entry, Facts, Kind, Listing, MAX_ENTRIES, Node, Question, Route, Tally, too_many_entries};
+use crate::facts::{
+    Entry, Facts, Kind, Listing, MAX_ENTRIES, MAX_HASHED_BYTES, Node, Question, Route, Tally, too_many_entries,
+};
 use crate::gate::Terms;
 use crate::local::{self, archive};
 use crate::path::{self, Excludes};
@@ -161,6 +163,9 @@ impl<'a> Files<'a> {
         let entry = self.entry(path).await?;
         if entry.kind != Kind::File {
             return Ok(Listing::default());
+        }
+        if entry.size > MAX_HASHED_BYTES {
+            return Ok(Listing { entries: vec![entry], ..Listing::default() });
         }
         let chunks = self.chunks(path.to_owned(), 0, entry.size, true);
         chunks::as_input(entry, chunks, shown, &|| self.terms.advance(0)).await
