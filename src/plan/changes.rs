@@ -12,6 +12,9 @@ use crate::facts::{Entry, Kind, Listing, Stamp};
 use crate::path::{self, Excludes};
 use crate::text::excerpt;
 
+/// What an entry that is already there takes until it has been compared.
+const COMPARISON_BYTES: usize = 300;
+
 /// How long an unfinished file is kept for its transfer to resume.
 pub const PARTIAL_LIFETIME_SECONDS: i64 = 24 * 3600;
 
@@ -182,6 +185,7 @@ impl Batch {
         rules: &Mirror,
     ) -> Result<()> {
         let mut present: BTreeMap<&str, &Entry> = self.destination.entries(present).collect();
+        draft.spend(present.len() * COMPARISON_BYTES);
         let leaves = |(relative, entry): (&&str, &&Entry)| {
             let stays = entry.target.as_deref().is_some_and(|target| link_stays_inside(relative, target));
             (entry.kind == Kind::Link && !stays && wanted.binary_search_by_key(relative, |(name, _)| name).is_err())

@@ -7,6 +7,7 @@
 mod lab;
 
 mod audit;
+mod bounds;
 mod cold;
 mod fleet;
 mod large;
@@ -18,7 +19,7 @@ use std::fmt::Display;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 15] = [
     ("tools", small::tools),
     ("subcommands", small::subcommands),
     ("cold", cold::run),
@@ -31,6 +32,9 @@ const PARTS: [(&str, fn()); 12] = [
     ("endurance", large::endurance),
     ("audit", audit::run),
     ("policy", policy::run),
+    ("lines", bounds::lines),
+    ("memory", bounds::memory),
+    ("redaction", bounds::redaction),
 ];
 const ROUND_TRIPS: [Duration; 2] = [Duration::ZERO, Duration::from_millis(40)];
 

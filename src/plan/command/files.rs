@@ -14,6 +14,9 @@ use crate::shell::catalogue::{Reading, Role, Use};
 /// More than a real path has.
 const MAX_CLIMBS: usize = 128;
 
+/// What it takes to check on the host, for one entry of a copied tree, that no link is in its place.
+const GUARD_BYTES: usize = 150;
+
 /// A file or tree that ends up at the stage's target.
 struct Source {
     name: String,
@@ -223,6 +226,7 @@ impl Planner<'_, '_> {
                 folders.into_iter().flat_map(|folder| source.entries.iter().map(move |entry| (folder, entry)))
             {
                 self.touch_with_siblings(&path::join(folder, entry), suffixes, &write.from(Origin::Tree));
+                self.draft.spend(GUARD_BYTES);
                 self.draft.check_budget()?;
             }
         }
