@@ -210,6 +210,15 @@ impl Gate {
         Abridger::new(&self.redactor).value(result, OUTCOME_BUDGET)
     }
 
+    /// The same for each of these servers that has no refusal of the call yet.
+    pub fn refuse_on_each(&self, call: &mut Call, policy: &Policy, servers: &[&Arc<Server>], error: &Error) {
+        for server in servers {
+            if !call.is_refused_on(&server.name) {
+                self.refuse(call, policy, Some((server, &Facts::default())), error.clone());
+            }
+        }
+    }
+
     fn record_refusal(&self, call: &Call, server: Option<&Server>, event: &Event, verdict: Verdict) -> Error {
         call.refused_on.lock().extend(server.map(|server| server.name.clone()));
         let refusal = verdict.refusal.unwrap_or_else(|| Code::PolicyDenied.error("denied"));

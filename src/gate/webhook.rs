@@ -51,8 +51,9 @@ fn for_slack(ask: &Ask) -> Value {
         json!({"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}})
     };
     // The reasons come last, so a long ask would push them out of its block.
-    let mut blocks = vec![block(&ask.question())];
-    blocks.extend((ask.question().len() > SLACK_BYTES).then(|| block(&printable(&ask.why))));
+    let question = ask.question();
+    let mut blocks = vec![block(&question)];
+    blocks.extend((question.len() > SLACK_BYTES).then(|| block(&printable(&ask.why))));
     blocks.push(block(&format!("Until {:.0}, run: {}", ask.expires, command(ask))));
     json!({
         "text": format!("sshgate: ask {} waits for approval", ask.note.id),

@@ -180,5 +180,6 @@ fn is_from_sudo(stderr: &str) -> bool {
 }
 
 fn lacks_memory(stderr: &str) -> bool {
-    ["out of memory", "memory exhausted", "allocate"].iter().any(|words| stderr.to_lowercase().contains(words))
+    let stderr = stderr.to_lowercase();
+    ["out of memory", "memory exhausted", "allocate"].iter().any(|words| stderr.contains(words))
 }

@@ -38,17 +38,9 @@ impl<'a> Fleet<'a> {
     pub async fn run(&self, call: &mut Call) -> Result<Value> {
         let result = self.attempt(call).await;
         if let Err(error) = &result {
-            self.refuse_the_rest(call, error);
+            self.gateway.gate.refuse_on_each(call, self.policy, &self.servers, error);
         }
         result
-    }
-
-    pub fn refuse_the_rest(&self, call: &mut Call, error: &Error) {
-        for server in &self.servers {
-            if !call.is_refused_on(&server.name) {
-                self.gateway.gate.refuse(call, self.policy, Some((server, &Facts::default())), error.clone());
-            }
-        }
     }
 
     async fn attempt(&self, call: &mut Call) -> Result<Value> {

@@ -9,7 +9,6 @@ use super::fleet::Fleet;
 use super::{Gateway, job_status, port_forward};
 use crate::config::{Agent, Server};
 use crate::error::{Code, Error, Result};
-use crate::facts::Facts;
 use crate::gate::Call;
 use crate::plan::{MAX_TARGETS, Request, Scope};
 use crate::policy::Policy;
@@ -31,7 +30,7 @@ impl Gateway {
         if let Some(error) =
             fleet.servers.iter().find_map(|server| agent.check_visible(&server.name, Some(server)).err())
         {
-            fleet.refuse_the_rest(call, &error);
+            self.gate.refuse_on_each(call, &policy, &fleet.servers, &error);
             return Err(error);
         }
         match (request.scope(), fleet.servers.as_slice()) {
@@ -58,13 +57,11 @@ impl Gateway {
     fn refuse_unread(&self, call: &mut Call, policy: &Policy, agent: &Agent, error: Error) -> Error {
         let targets = call.args.get("targets").and_then(Value::as_array).into_iter().flatten().take(MAX_TARGETS);
         let picked = targets.filter_map(|target| policy.config.targets(&[target.as_str()?.to_owned()], agent).ok());
-        let servers: BTreeMap<&str, &Server> = picked.flatten().map(|server| (&*server.name, &**server)).collect();
+        let servers: BTreeMap<&str, &Arc<Server>> = picked.flatten().map(|server| (&*server.name, server)).collect();
         if servers.is_empty() {
             return self.gate.refuse(call, policy, None, error);
         }
-        for server in servers.into_values() {
-            self.gate.refuse(call, policy, Some((server, &Facts::default())), error.clone());
-        }
+        self.gate.refuse_on_each(call, policy, &Vec::from_iter(servers.into_values()), &error);
         error
     }
 
